@@ -13,7 +13,7 @@ pub mod memory_map;
 pub mod paging;
 pub mod pci;
 pub mod routes;
-pub mod set;
+
 pub mod uart;
 pub mod walk;
 

@@ -29,8 +29,8 @@ pub struct Header {
     /// The supervisor's link if there is no virtio console: one of the
     /// [`UARTS`](crate::machine::UARTS), by its first port.
     pub link_port: u16,
-    /// That UART's ISA interrupt.
-    pub link_irq: u16,
+    /// Ignored.
+    pub reserved: u16,
     /// The length of the whole bundle.
     pub size: u64,
     /// The supervisor as a flat image, so that the hypervisor needs no ELF loader.

@@ -103,7 +103,7 @@ pub struct Context {
     pub state_size: u64,
 }
 
-/// How to make a gate. Its memory comes from channels, which it keeps for good.
+/// How to make a gate. Its memory comes from channels, which cannot be destroyed before it.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Definition {

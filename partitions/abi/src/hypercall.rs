@@ -83,10 +83,11 @@ numbered! {
         /// `(buffer) -> partition`: makes an empty, stopped partition. The buffer holds its
         /// [`Name`](crate::Name).
         CreatePartition = 0x120,
-        /// `(partition, cpu)`: gives a free CPU to a stopped partition. The first one boots.
+        /// `(partition, cpu)`: gives a free CPU to a partition, with its gates. The first one boots.
+        /// In a running partition it waits for INIT and SIPI. `Busy` while that is stopping.
         AssignCpu = 0x121,
-        /// `(partition, host_address, size)`: appends free blocks to the RAM of a stopped partition
-        /// that has no devices yet.
+        /// `(partition, host_address, size)`: appends free blocks to the base RAM of a stopped
+        /// partition, which it keeps until it is destroyed.
         AssignMemory = 0x122,
         /// `(partition, guest_address)`: shows the block that holds that address at
         /// [`LOAD_WINDOW`](crate::machine::supervisor::LOAD_WINDOW), in place of the last one. The
@@ -100,6 +101,32 @@ numbered! {
         /// `(partition)`: detaches a stopped partition from its channels, and makes all that it
         /// owned dirty.
         DestroyPartition = 0x126,
+        /// `(partition, cpu)`: calls a CPU out for good, whatever it is doing, and closes the routes
+        /// of devices to it. `Busy` until it has left, so repeat it; that cannot be taken back. The
+        /// first CPU is `Denied`. It stays the partition's until `Settle`.
+        ReleaseCpu = 0x127,
+        /// `(partition, host_address, size, guest_address)`: maps free blocks from
+        /// [`HIGH_RAM`](crate::machine::HIGH_RAM) up, beyond its base RAM, for its CPUs and its
+        /// devices. The partition may be running, and may be the supervisor. `Busy` until `Settle`,
+        /// if it has given up memory.
+        PlugMemory = 0x128,
+        /// `(partition, guest_address, size)`: unmaps whatever `PlugMemory` has put in a range. It
+        /// stays the partition's until `Settle`.
+        UnplugMemory = 0x129,
+        /// `(partition)`: makes the CPUs, blocks and devices that it has given up dirty. `Busy` until
+        /// nothing of the partition can reach them, so repeat it.
+        Settle = 0x12a,
+        /// `(partition, guest_address) -> host_address`: where its RAM is, or `NotFound`.
+        FindMemory = 0x12b,
+        /// `(partition, slots, base)`: forwards a stopped partition's accesses to the PCI slots in a
+        /// mask to the [switchboard](crate::switchboard), once and before it gets memory. All its RAM
+        /// then also appears in the supervisor, at `base` plus the guest's address.
+        ServeDevices = 0x12c,
+        /// `(partition, address, data)`: sends an MSI, if it is for one of the partition's own CPUs.
+        SendInterrupt = 0x12d,
+        /// `(partition)`: raises an edge on its [`EVENTS`](crate::machine::pin::EVENTS) pin, which is
+        /// lost if that is masked.
+        RaiseEvent = 0x12e,
 
         /// `(host_address, size) -> channel`: makes a channel of `size` bytes, in whole pages, from
         /// as many free blocks as that takes.
@@ -133,14 +160,16 @@ numbered! {
         /// `(device)`: takes the next step of resetting a dirty device. `Busy` until it is free, so
         /// call it every few milliseconds. `NotFound` if it never answers again. All start dirty.
         CleanDevice = 0x151,
-        /// `(partition, device, buffer)`: gives a free device to a stopped partition, and places its
+        /// `(partition, device, buffer)`: gives a free device to a partition, and places its
         /// BARs. The buffer holds a [`DeviceRequest`](crate::device::DeviceRequest). `Taken` if
         /// another partition has part of its group or its line, `Denied` if it is unconfined
-        /// without consent or cannot hide its pin, and `Exhausted` if its BARs do not fit.
+        /// without consent or cannot hide its pin, and `Exhausted` if its BARs do not fit. A
+        /// running partition, the supervisor included, can get PCI functions only. It may move
+        /// their BARs until it first turns memory decoding on, which is when they appear.
         AssignDevice = 0x152,
-        /// `(partition, device)`: takes a device from a stopped partition, and makes it dirty. A
-        /// partition's devices lose bus mastering when it stops. To restart it, release, clean and
-        /// assign each again.
+        /// `(partition, device)`: silences and takes a device. From a stopped partition it is dirty at
+        /// once, and from a running one after `Settle`. A partition's devices lose bus mastering when
+        /// it stops. To restart it, release, clean and assign each again.
         ReleaseDevice = 0x153,
         /// `(device, offset) -> word`: reads 32 bits of a dirty function's configuration space.
         ReadDeviceConfig = 0x154,
@@ -155,15 +184,17 @@ numbered! {
 
         /// `(buffer) -> gate`: makes a closed gate from a [`Definition`](crate::gate::Definition).
         CreateGate = 0x160,
-        /// `(gate, partition, slot, buffer_channel, direct)`: lets a stopped partition, with the CPUs
-        /// that it has by now, call a gate. `direct` is 1 if both have agreed to do without the guard.
+        /// `(gate, partition, slot, buffer_channel, direct)`: lets a stopped partition call a gate, until
+        /// it is destroyed. `direct` is 1 if both have agreed to do without the guard.
         GrantGate = 0x161,
-        /// `(gate)`: lets calls in.
+        /// `(gate, owner)`: lets calls in. An `owner` other than 0 replaces the definition's.
         OpenGate = 0x162,
         /// `(gate)`: aborts the calls that are in it, and makes later ones fail with `Closed`. `Busy`
         /// until no CPU is in it, so repeat it. Nothing else ends a call: a partition that stops, or
         /// a CPU that gets INIT or an NMI, waits for the return.
         CloseGate = 0x163,
+        /// `(gate)`: removes a gate whose callers have all been destroyed, and lets go of its channels.
+        DestroyGate = 0x164,
     }
 }
 

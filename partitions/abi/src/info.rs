@@ -15,7 +15,7 @@ pub struct PartitionInfo {
     pub cpu_count: u16,
     /// The partition's name.
     pub name: Name,
-    /// Bytes of RAM, laid out as [`LOW_RAM_END`](crate::machine::LOW_RAM_END) describes.
+    /// Bytes of base RAM, without what has been plugged in. It is laid out as [`LOW_RAM_END`](crate::machine::LOW_RAM_END) describes.
     pub memory: u64,
     /// Ticks of the time-stamp counter in a second.
     pub tsc_hz: u64,

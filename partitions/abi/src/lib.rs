@@ -13,12 +13,14 @@ pub mod hypercall;
 mod ids;
 pub mod info;
 pub mod machine;
+pub mod set;
 pub mod status;
+pub mod switchboard;
 
 pub use ids::{ApicId, ChannelId, CpuId, DeviceId, GateId, GuestPhys, HostPhys, Name, PartitionId};
 
 /// The version of this interface. It rises when something is added.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The smallest page.
 pub const PAGE_SIZE: u64 = 4 << 10;

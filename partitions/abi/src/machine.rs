@@ -23,6 +23,10 @@ pub const ECAM: GuestPhys = GuestPhys(0xe000_0000);
 pub const ECAM_SIZE: u64 = 1 << 20;
 /// The read-only [`PartitionInfo`](crate::info::PartitionInfo) page.
 pub const INFO_PAGE: GuestPhys = GuestPhys(0xfeb0_0000);
+/// The page that the supervisor writes and the guest reads. The hypervisor only zeroes it.
+pub const NOTICES: GuestPhys = GuestPhys(0xfeb0_1000);
+/// The page that both write.
+pub const REPLIES: GuestPhys = GuestPhys(0xfeb0_2000);
 /// The I/O APIC, version 0x20.
 pub const IO_APIC: GuestPhys = GuestPhys(0xfec0_0000);
 /// The base that the APIC base MSR shows. Nothing is mapped there, as the APIC is an x2APIC.
@@ -77,7 +81,7 @@ pub mod port {
     pub const SLEEP_CONTROL: u16 = 0x600;
     /// The ACPI sleep status register, one byte.
     pub const SLEEP_STATUS: u16 = 0x601;
-    /// The generic event device's pending events, four bytes. No event is defined, so it reads 0.
+    /// Any write asks the supervisor to look at [`REPLIES`](super::REPLIES). It reads 0.
     pub const EVENTS: u16 = 0x604;
     /// The PCI configuration address.
     pub const PCI_ADDRESS: u16 = 0xcf8;
@@ -104,6 +108,16 @@ pub mod slot {
     pub const FIRST_DEVICE: u8 = 2;
 }
 
+/// The PCI devices that the supervisor [serves](crate::hypercall::Call::ServeDevices).
+pub mod served {
+    /// The registers of slot 0. Those of the others follow, up to the end of the 32-bit window.
+    pub const REGISTERS: crate::GuestPhys = crate::GuestPhys(0xdfe0_0000);
+    /// The bytes that each slot has.
+    pub const SLOT_SIZE: u64 = 0x1_0000;
+    /// A write from this offset on is a [kick](crate::switchboard::Switchboard::kicks).
+    pub const NOTIFY: u64 = 0xf000;
+}
+
 /// What only the supervisor's machine has.
 pub mod supervisor {
     use crate::GuestPhys;
@@ -112,8 +126,11 @@ pub mod supervisor {
     pub const LOAD_WINDOW: GuestPhys = GuestPhys(0x8000_0000);
     /// The bundle, read-only.
     pub const BUNDLE: GuestPhys = GuestPhys(1 << 37);
-    /// Raised when a partition has stopped, has written to its console since
-    /// [`ReadConsole`](crate::hypercall::Call::ReadConsole), or has read all its input.
+    /// The [`Switchboard`](crate::switchboard::Switchboard).
+    pub const SWITCHBOARD: GuestPhys = GuestPhys(0x8020_0000);
+    /// For each partition's slot, its [`NOTICES`](super::NOTICES) and [`REPLIES`](super::REPLIES).
+    pub const BOARDS: GuestPhys = GuestPhys(0x8040_0000);
+    /// Raised when the switchboard has something new.
     pub const EVENT_VECTOR: u8 = 0xf0;
     /// The vector to which the supervisor routes its link.
     pub const LINK_VECTOR: u8 = 0xf1;

@@ -107,6 +107,8 @@ numbered! {
         Other = 10,
         /// A real device's configuration space, or a page of its MSI-X table.
         Device = 11,
+        /// A device that the supervisor serves.
+        Served = 12,
     }
 }
 
@@ -200,6 +202,8 @@ numbered! {
         UnhandledExit = 11,
         /// A machine check struck one of its CPUs.
         MachineCheck = 12,
+        /// It did not feed its watchdog. The supervisor reports this in place of `Requested`.
+        Watchdog = 13,
     }
 }
 
@@ -246,6 +250,8 @@ numbered! {
         /// A call of its ended in a fault, or the gate is its own. `value` is the gate, `rip` is in
         /// the gate's address space, and `address` is the host-physical one that was refused, or 0.
         GateFault = 15,
+        /// The supervisor did not answer its access to `address` in time. A read gave ones.
+        Unanswered = 16,
     }
 }
 

@@ -22,7 +22,6 @@ pub struct Writer {
     address: GuestPhys,
     entry: GuestPhys,
     link_port: u16,
-    link_irq: u16,
 }
 
 impl Writer {
@@ -43,13 +42,13 @@ impl Writer {
                 flat.extend_from_slice(bytes);
             }
         }
-        Ok(Self { supervisor: flat, address, entry: kernel.entry(), link_port: 0x2f8, link_irq: 3 })
+        Ok(Self { supervisor: flat, address, entry: kernel.entry(), link_port: 0x2f8 })
     }
 
     /// Sets the UART that is the supervisor's link where there is no virtio console.
     #[must_use]
-    pub fn link(self, port: u16, irq: u16) -> Self {
-        Self { link_port: port, link_irq: irq, ..self }
+    pub fn link(self, port: u16) -> Self {
+        Self { link_port: port, ..self }
     }
 
     /// Writes a bundle. Each [`ImageId`](cloison_plan::ImageId) is a position in `images`.
@@ -78,7 +77,7 @@ impl Writer {
             magic: MAGIC,
             version: VERSION,
             link_port: self.link_port,
-            link_irq: self.link_irq,
+            reserved: 0,
             size,
             supervisor,
             supervisor_address: self.address,

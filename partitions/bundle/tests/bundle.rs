@@ -160,9 +160,9 @@ fn the_writer_refuses_what_could_not_be_read() {
 #[test]
 fn a_partition_boots_what_the_bundle_holds_for_it() {
     let images = [pvh(8), vec![1; 100], b"text".to_vec()];
-    let bytes = writer().link(0x3e8, 4).write(&system(), &images).unwrap();
+    let bytes = writer().link(0x3e8).write(&system(), &images).unwrap();
     let bundle = Bundle::parse(&bytes).unwrap();
-    assert_eq!((bundle.header().link_port, bundle.header().link_irq), (0x3e8, 4));
+    assert_eq!(bundle.header().link_port, 0x3e8);
     let loads = [0, 1, 2].map(|index| bundle.boot(index).map(|boot| boot.check().is_ok()));
     assert_eq!(loads, [Some(true), Some(false), None]);
 }

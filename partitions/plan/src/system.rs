@@ -5,7 +5,9 @@
 
 use crate::{Gate, Selector};
 use alloc::{string::String, vec::Vec};
-use core::ops::Not;
+use cloison_abi::GuestPhys;
+use cloison_abi::machine::{HIGH_RAM, LOW_RAM_END};
+use core::ops::{Not, Range};
 use serde::{Deserialize, Serialize};
 
 /// The partitions of a machine, the channels between them, and the devices that they name.
@@ -79,6 +81,12 @@ pub struct Partition {
     /// The names of the partitions whose gates it is willing to call without the guard.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trusts: Vec<String>,
+    /// Bytes of RAM to which it may shrink. `None` means `memory`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_memory: Option<u64>,
+    /// It is stopped, as if it had crashed, unless it feeds its watchdog this often, in milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watchdog_ms: Option<u32>,
 }
 
 impl Partition {
@@ -96,7 +104,22 @@ impl Partition {
             agent: false,
             devices: Vec::new(),
             trusts: Vec::new(),
+            min_memory: None,
+            watchdog_ms: None,
         }
+    }
+
+    /// The RAM that it boots with and never gives up. The rest is plugged in, in the [`Self::growth`].
+    pub fn base_memory(&self) -> u64 {
+        self.min_memory.unwrap_or(self.memory)
+    }
+
+    /// The guest-physical addresses at which it can have memory beyond its base RAM. They start at a
+    /// multiple of 1 GiB, and are empty if its memory is fixed.
+    pub fn growth(&self) -> Range<GuestPhys> {
+        let base = self.base_memory();
+        let start = HIGH_RAM + base.saturating_sub(LOW_RAM_END.0).next_multiple_of(1 << 30);
+        start..start + self.max_memory.unwrap_or(self.memory).saturating_sub(base)
     }
 }
 

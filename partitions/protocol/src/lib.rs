@@ -23,25 +23,29 @@
 extern crate alloc;
 
 pub mod agent;
+mod change;
 mod codec;
 mod device;
 mod frame;
 mod gate;
 mod message;
+mod record;
 mod report;
 
+pub use change::{Amount, Cost, Create, Digest, Ending, Outcome, Resize, Terms};
 pub use codec::DecodeError;
 pub use device::{Device, Devices, Faults, Iommu, Location};
 pub use frame::{Deframer, FrameError, MAX_PAYLOAD, TooLarge};
 pub use gate::{Gate, GateAccess, GateState};
 pub use message::{Error, ErrorKind, Event, ExecEnd, Message, Reply, Request, RequestId, Stream};
+pub use record::{Change, Log, PartitionUsage, Record, Usage};
 pub use report::{
     ActivityCode, AddressReport, CpuSample, CpuStats, ExitCode, Incident, Machine, Owner,
     Partition, RefusalCode, Refused, Region, ResetCode, State, Stats, Stop, StopCode, Vendor, Why,
 };
 
 /// The version of the protocol. It rises when something is added.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// The most bytes in one [`Request::ConsoleInput`].
 pub const MAX_CONSOLE_INPUT: usize = 1024;
@@ -51,3 +55,9 @@ pub const EXEC_WINDOW: u32 = 64 << 10;
 pub const MAX_EXECS: usize = 32;
 /// The most devices in one [`Reply::Devices`], so that it fits a frame.
 pub const MAX_DEVICES_PER_REPLY: usize = 256;
+/// The most bytes in one [`Request::Upload`].
+pub const MAX_UPLOAD_CHUNK: usize = 32 << 10;
+/// The largest image that can be uploaded.
+pub const MAX_UPLOAD: u64 = 1 << 30;
+/// The most records in one [`Reply::Log`].
+pub const MAX_RECORDS_PER_REPLY: usize = 64;

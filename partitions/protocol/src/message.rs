@@ -1,5 +1,6 @@
 //! Requests, replies and events. New variants go at the end of each enum.
 
+use crate::{Create, Digest, Log, Outcome, Resize, Terms, Usage};
 use crate::{Devices, Gate, Machine, Partition, Stats, Why};
 use alloc::{boxed::Box, string::String, vec::Vec};
 use serde::{Deserialize, Serialize};
@@ -79,6 +80,62 @@ pub enum Request {
         /// The partition's name.
         partition: String,
     },
+    /// Answered by [`Reply::Outcome`] once the partitions have started, or by [`Reply::Missing`].
+    ///
+    /// This and the next four are operations. One that has been accepted runs to its end, whatever
+    /// becomes of the client. Those that concern the same partition take turns.
+    Create(Create, Terms),
+    /// Stops a partition, hung or not, and frees all that it owns. Answered by [`Reply::Outcome`].
+    Destroy {
+        /// The partition's name.
+        partition: String,
+        /// The deadline.
+        terms: Terms,
+    },
+    /// Stops a partition if it runs, and starts it at its present size. Answered by [`Reply::Outcome`].
+    Restart {
+        /// The partition's name.
+        partition: String,
+        /// The deadline.
+        terms: Terms,
+    },
+    /// Answered by [`Reply::Outcome`] when the change has taken effect.
+    Resize(Resize, Terms),
+    /// Moves a device, with the others of its group that have an owner. Answered by [`Reply::Outcome`].
+    MoveDevice {
+        /// Its name or its PCI address.
+        device: String,
+        /// Its next owner, or `None` to leave it free.
+        to: Option<String>,
+        /// The deadline.
+        terms: Terms,
+    },
+    /// A piece of an image, which follows the last piece. Answered by [`Reply::Done`]. An image that no
+    /// partition uses is dropped a minute after its last piece.
+    Upload {
+        /// The digest of the whole image, which is checked when that has arrived.
+        image: Digest,
+        /// Its size, at most [`MAX_UPLOAD`](crate::MAX_UPLOAD).
+        size: u64,
+        /// Where this piece goes. Sending a piece again does no harm.
+        offset: u64,
+        /// At most [`MAX_UPLOAD_CHUNK`](crate::MAX_UPLOAD_CHUNK) bytes.
+        #[serde(with = "serde_bytes")]
+        data: Vec<u8>,
+    },
+    /// Answered by [`Reply::Log`].
+    Log {
+        /// The number of the first record wanted.
+        first: u64,
+    },
+    /// Answered by [`Reply::Usage`].
+    Usage,
+    /// Makes the supervisor crash, with nothing saved, after this many more steps. It is answered by
+    /// [`Reply::Done`] if there is time for that, and followed by [`Event::Recovered`].
+    CrashSupervisor {
+        /// How many steps it takes first.
+        steps: u32,
+    },
 }
 
 /// What the supervisor sends.
@@ -122,6 +179,14 @@ pub enum Reply {
     Devices(Devices),
     /// The gates that one partition owns or calls.
     Gates(Vec<Gate>),
+    /// An operation has ended.
+    Outcome(Outcome),
+    /// Nothing was created. Upload these images, and ask again.
+    Missing(Vec<Digest>),
+    /// Part of the event log.
+    Log(Log),
+    /// The accounts.
+    Usage(Usage),
 }
 
 /// The answer to a request that failed.
@@ -154,6 +219,8 @@ pub enum ErrorKind {
     Busy,
     /// The hypervisor refused, or the answer does not fit a frame.
     Internal,
+    /// The machine has too few free CPUs or too little free memory, or the device is not available.
+    Shortage,
 }
 
 /// What the supervisor reports by itself during a session.
@@ -190,6 +257,17 @@ pub enum Event {
         /// The bytes.
         #[serde(with = "serde_bytes")]
         data: Vec<u8>,
+    },
+    /// A partition is gone, after all that it printed. A new one of that name prints from position 0.
+    Destroyed {
+        /// Its name.
+        partition: String,
+    },
+    /// The supervisor has been started again, and has forgotten the session and its requests. This
+    /// comes without a session, each second until the next hello.
+    Recovered {
+        /// How often that has happened.
+        restarts: u64,
     },
 }
 

@@ -2,10 +2,11 @@
 
 use cloison_abi::GuestPhys;
 use cloison_abi::hypercall::CONSOLE_HISTORY;
+use cloison_abi::set::Set;
 use cloison_hypervisor_core::clock::{TimeScale, rtc, rtc_register, unix_time};
 use cloison_hypervisor_core::io_apic::IoApic;
 use cloison_hypervisor_core::pci::{BAR_64, Bars, Function, WordWrite, offset};
-use cloison_hypervisor_core::{set::Set, uart::Uart};
+use cloison_hypervisor_core::uart::Uart;
 use proptest::prelude::*;
 
 #[test]
@@ -95,7 +96,7 @@ fn the_rtc_shows_known_dates() {
 #[test]
 fn a_set_lists_its_members() {
     let set = Set::default();
-    [255, 0, 64, 63, 256].into_iter().for_each(|member| set.insert(member));
+    [255, 0, 64, 63, 256].into_iter().for_each(|member| _ = set.insert(member));
     set.remove(63);
     assert_eq!(set.iter().collect::<Vec<_>>(), [0, 64, 255]);
 }

@@ -1,10 +1,11 @@
 //! A set of CPUs or partitions that any CPU can read without a lock.
 
-use cloison_abi::MAX_CPUS;
+use crate::MAX_CPUS;
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// A set of numbers below [`MAX_CPUS`]. Larger ones are never members.
 #[derive(Default)]
+#[repr(transparent)]
 pub struct Set([AtomicU64; MAX_CPUS / 64]);
 
 impl Set {
@@ -13,9 +14,9 @@ impl Set {
         Some((self.0.get(usize::from(member / 64))?, 1 << (member % 64)))
     }
 
-    /// Adds a member.
-    pub fn insert(&self, member: u16) {
-        self.locate(member).map(|(word, bit)| word.fetch_or(bit, SeqCst));
+    /// Adds a member, and says whether it is new.
+    pub fn insert(&self, member: u16) -> bool {
+        self.locate(member).is_some_and(|(word, bit)| word.fetch_or(bit, SeqCst) & bit == 0)
     }
 
     /// Removes a member.
