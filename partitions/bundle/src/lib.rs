@@ -5,7 +5,7 @@
 //! | header | a [`Header`], which is all that the hypervisor reads |
 //! | supervisor | its flat image |
 //! | images | each distinct image once |
-//! | manifest | JSON: the [`System`](cloison_plan::System), and where each image lies |
+//! | manifest | JSON: the [`System`](cloison_plan::System), and the place and SHA-256 of each image |
 //!
 //! Each part starts on a page. A bundle opens in every later release, because the manifest names
 //! its fields and new fields have defaults. An earlier release refuses what it does not know,
@@ -15,13 +15,16 @@
 
 extern crate alloc;
 
+mod digest;
 mod error;
 mod manifest;
 mod read;
 mod write;
 
 pub use cloison_abi::bundle::Header;
+pub use digest::{Hasher, digest};
 pub use error::Error;
+pub use manifest::{system_from_json, system_to_json};
 pub use read::Bundle;
 pub use write::Writer;
 

@@ -1,6 +1,7 @@
 //! The manifest. Its fields are stored by name: none is ever renamed, and a new one has a default.
 
 use crate::Error;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use cloison_plan::System;
 use serde::{Deserialize, Serialize};
@@ -13,11 +14,24 @@ pub(crate) struct Manifest {
     pub(crate) images: Vec<Image>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Image {
     pub(crate) offset: u64,
     pub(crate) size: u64,
+    /// In hexadecimal. Without it, a running machine does not find the image by its digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sha256: Option<String>,
+}
+
+/// A system as a manifest has it, and as [`Create`](cloison_protocol::Create) does.
+pub fn system_to_json(system: &System) -> String {
+    serde_json::to_string(system).expect("a system has no map and no float")
+}
+
+/// The way back from [`system_to_json`], or what is wrong with the text.
+pub fn system_from_json(json: &str) -> Result<System, String> {
+    serde_json::from_slice(json.as_bytes()).map_err(|error| error.to_string())
 }
 
 impl Manifest {

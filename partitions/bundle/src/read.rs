@@ -1,5 +1,6 @@
 //! Reads a bundle, which may be damaged or hostile. All of it is checked when it is opened.
 
+use crate::digest::from_hex;
 use crate::manifest::Manifest;
 use crate::{Error, Header, MAX_MANIFEST_SIZE, MAX_SIZE};
 use alloc::{string::ToString, vec::Vec};
@@ -7,6 +8,7 @@ use cloison_abi::bundle::{MAGIC, VERSION};
 use cloison_abi::{BLOCK_SIZE, machine::LOW_RAM_END};
 use cloison_loader::Boot;
 use cloison_plan::{ImageId, Overhead, System};
+use cloison_protocol::Digest;
 use zerocopy::FromBytes;
 
 /// A bundle whose parts all lie within it, and which has every image that its system names.
@@ -16,6 +18,7 @@ pub struct Bundle<'a> {
     header: Header,
     system: System,
     images: Vec<&'a [u8]>,
+    digests: Vec<Option<Digest>>,
 }
 
 impl<'a> Bundle<'a> {
@@ -38,7 +41,11 @@ impl<'a> Bundle<'a> {
             serde_json::from_slice(manifest).map_err(|error| Error::Manifest(error.to_string()))?;
         manifest.check_references()?;
         let images = manifest.images.iter().map(|image| part(image.offset, image.size));
-        Ok(Self { header, images: images.collect::<Result<_, _>>()?, system: manifest.system })
+        let images = images.collect::<Result<_, _>>()?;
+        let parse = |text| from_hex(text).ok_or(Error::Damaged("an image's digest is malformed"));
+        let digests = manifest.images.iter().map(|it| it.sha256.as_deref().map(parse).transpose());
+        let digests = digests.collect::<Result<_, _>>()?;
+        Ok(Self { header, images, digests, system: manifest.system })
     }
 
     /// Reads the header alone, which tells how long the bundle is. One page is enough for this.
@@ -74,10 +81,15 @@ impl<'a> Bundle<'a> {
         self.images.get(id.0).copied()
     }
 
+    /// The first image for which the manifest gives this digest.
+    pub fn find(&self, digest: Digest) -> Option<ImageId> {
+        self.digests.iter().position(|known| *known == Some(digest)).map(ImageId)
+    }
+
     /// What the partition at `index` in its system boots, if there is such a partition.
     pub fn boot(&self, index: usize) -> Option<Boot<'_>> {
         let partition = self.system.partitions.get(index)?;
-        let boot = Boot::new(self.image(partition.kernel)?, partition.memory);
+        let boot = Boot::new(self.image(partition.kernel)?, partition.base_memory());
         let initrd = partition.initrd.and_then(|id| self.image(id));
         Some(boot.initrd(initrd).cmdline(partition.cmdline.as_deref()))
     }

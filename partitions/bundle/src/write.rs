@@ -1,5 +1,6 @@
 //! Writes a bundle. The same inputs give the same bytes, and what is written can be read.
 
+use crate::digest::{digest, to_hex};
 use crate::manifest::{Image, Manifest};
 use crate::{Error, Header, MAX_MANIFEST_SIZE, MAX_SIZE};
 use alloc::{format, string::ToString, vec, vec::Vec};
@@ -55,8 +56,17 @@ impl Writer {
     pub fn write(&self, system: &System, images: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, Error> {
         let mut parts = Parts::default();
         let supervisor = parts.add(&self.supervisor);
-        let images = images.iter().map(|image| parts.add(image.as_ref()));
-        let images = images.map(|Section { offset, size }| Image { offset, size }).collect();
+        let places: Vec<_> = images.iter().map(|image| parts.add(image.as_ref())).collect();
+        if parts.end() > MAX_SIZE {
+            return Err(Error::TooBig(parts.end()));
+        }
+        let describe = |(Section { offset, size }, image)| Image {
+            offset,
+            size,
+            sha256: Some(to_hex(digest(image))),
+        };
+        let images =
+            places.into_iter().zip(images.iter().map(AsRef::as_ref)).map(describe).collect();
 
         let manifest = Manifest { system: system.clone(), images };
         manifest.check_references()?;

@@ -4,7 +4,7 @@
 mod images;
 
 use cloison_abi::device::PciAddress;
-use cloison_bundle::{Bundle, Error, Writer};
+use cloison_bundle::{Bundle, Error, Writer, digest};
 use cloison_plan::{
     Channel, Cpus, Device, ImageId, OnCrash, Partition, PciId, Selector, System, Uart,
 };
@@ -37,6 +37,15 @@ const STORED_WITH_GATES: &str = concat!(
     r#""trusts":["b"]}],"channels":[{"name":"c","between":["a","b","c"],"size":3,"#,
     r#""open":"on_demand"}],"gates":[{"name":"g","owner":"b","image":0,"callers":["a"],"#,
     r#""direct":["a"],"buffer":65536,"state":4096}]},"images":[{"offset":8192,"size":6}]}"#,
+);
+/// The first table of images with digests. It follows the system of [`STORED_MANIFEST`].
+const STORED_DIGESTS: &str = concat!(
+    r#""images":[{"offset":8192,"size":6,"sha256":"#,
+    r#""6923dd1bc0460082c5d55a831908c24a282860b7f1cd6c2b79cf1bc8857c639c"},"#,
+    r#"{"offset":12288,"size":6,"sha256":"#,
+    r#""09e6c018d2c8c4903308613dd1b72484d57eadf12ec50ddc8f52e5accce470f2"},"#,
+    r#"{"offset":8192,"size":6,"sha256":"#,
+    r#""6923dd1bc0460082c5d55a831908c24a282860b7f1cd6c2b79cf1bc8857c639c"}]}"#,
 );
 const IMAGES: [&[u8]; 3] = [b"kernel", b"initrd", b"kernel"];
 
@@ -117,7 +126,27 @@ fn a_stored_bundle_with_gates_still_opens() {
 
 #[test]
 fn the_writer_flattens_the_supervisor_and_stores_each_image_once() {
-    assert!(writer().write(&system(), &IMAGES).unwrap() == stored(STORED_MANIFEST));
+    let mut expected = stored(&with_digests());
+    // Release 0.1 put the link's interrupt there.
+    expected[std::mem::offset_of!(cloison_bundle::Header, reserved)] = 0;
+    assert!(writer().write(&system(), &IMAGES).unwrap() == expected);
+}
+
+fn with_digests() -> String {
+    [STORED_MANIFEST.split_once(r#""images""#).unwrap().0, STORED_DIGESTS].concat()
+}
+
+#[test]
+fn images_are_found_by_their_digests_where_the_manifest_has_those() {
+    let find =
+        |manifest: &str, image| Bundle::parse(&stored(manifest)).unwrap().find(digest(image));
+    assert_eq!(find(&with_digests(), b"initrd"), Some(ImageId(1)));
+    assert_eq!(find(&with_digests(), b"other"), None);
+    assert_eq!(find(STORED_MANIFEST, b"initrd"), None);
+    for damaged in ["x", "", "00"] {
+        let manifest = with_digests().replacen("6923dd", &format!("{damaged}923dd"), 1);
+        assert!(refusal(&stored(&manifest)).contains("digest is malformed"));
+    }
 }
 
 #[test]
