@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// The name of the channel.
 pub const CHANNEL: &str = "@agent";
 /// The version of these messages. It rises when something is added.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The most bytes in one encoded message, which bounds a command line.
 pub const MAX_MESSAGE: usize = 16 << 10;
 /// The most bytes of data in one [`FromAgent::Output`].
@@ -46,6 +46,9 @@ pub enum ToAgent {
         /// The command.
         job: JobId,
     },
+    /// The supervisor has been started again, and knows no job from before. The agent kills them
+    /// all, and says [`FromAgent::Hello`] again.
+    Reset,
 }
 
 /// What the agent sends.

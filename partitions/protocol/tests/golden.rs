@@ -203,6 +203,78 @@ fn gates() {
 }
 
 #[test]
+fn operations() {
+    let (terms, image) = (Terms { timeout_ms: 300, force: true }, Digest([7; 32]));
+    let create = Create { system: "{}".into(), partitions: vec![name()], images: vec![image] };
+    let bytes = [&b"\x0b\x02{}\x01\x01p\x01"[..], &[7; 32], b"\xac\x02\x01"].concat();
+    holds(Request::Create(create, terms), &bytes);
+    holds(Request::Destroy { partition: name(), terms }, b"\x0c\x01p\xac\x02\x01");
+    holds(Request::Restart { partition: name(), terms }, b"\x0d\x01p\xac\x02\x01");
+    let (cpus, memory) = (Some(Amount::More(2)), Some(Amount::Less(3)));
+    let resize = Resize { partition: name(), cpus, memory, partner: Some("q".into()) };
+    holds(
+        Request::Resize(resize, terms),
+        b"\x0e\x01p\x01\x01\x02\x01\x02\x03\x01\x01q\xac\x02\x01",
+    );
+    holds(Amount::To(5), &[0, 5]);
+    let request = Request::MoveDevice { device: "d".into(), to: Some(name()), terms };
+    holds(request, b"\x0f\x01d\x01\x01p\xac\x02\x01");
+    let upload = Request::Upload { image, size: 9, offset: 8, data: vec![255] };
+    holds(upload, &[&[16][..], &[7; 32], &[9, 8, 1, 255]].concat());
+    holds(Request::CrashSupervisor { steps: 4 }, &[19, 4]);
+
+    let cost = Cost { ours: 1, guest: 2, zeroing: 3 };
+    let outcome = Outcome { ending: Ending::Completed, partitions: vec![partition().0], cost };
+    holds(Reply::Outcome(outcome), &[&[9, 0, 1], partition().1, &[1, 2, 3]].concat());
+    holds(Ending::RolledBack("m".into()), b"\x01\x01m");
+    holds(Ending::Partial("m".into()), b"\x02\x01m");
+    holds(Reply::Missing(vec![image]), &[&[10, 1][..], &[7; 32]].concat());
+    holds(ErrorKind::Shortage, &[8]);
+    holds(Event::Destroyed { partition: name() }, b"\x05\x01p");
+    holds(Event::Recovered { restarts: 2 }, &[6, 2]);
+}
+
+#[test]
+fn records_and_accounts() {
+    holds(Request::Log { first: 5 }, &[17, 5]);
+    let change = Change { kind: "k".into(), amount: Some(3), detail: "d".into() };
+    let record = Record { number: 1, time_ms: 2, partition: name(), change };
+    let bytes = b"\x0b\x01\x01\x02\x01p\x01k\x01\x03\x01d\x04";
+    holds(Reply::Log(Log { records: vec![record], end: 4 }), bytes);
+
+    holds(Request::Usage, &[18]);
+    let partition = PartitionUsage {
+        name: name(),
+        cpu_ns: 1,
+        busy_ns: Some(2),
+        memory_mib_s: 3,
+        peak_memory: 4,
+        memory_used: None,
+        min_memory: 5,
+        max_memory: 6,
+        exits: 7,
+    };
+    let usage = Usage {
+        now_ns: 1,
+        tsc_hz: 2,
+        free_cpus: 3,
+        free_memory: 4,
+        memory_to_zero: 5,
+        supervisor_heap: 6,
+        supervisor_restarts: 7,
+        partitions: vec![partition],
+    };
+    holds(Reply::Usage(usage), &[12, 1, 2, 3, 4, 5, 6, 7, 1, 1, b'p', 1, 1, 2, 3, 4, 0, 5, 6, 7]);
+}
+
+#[test]
+fn the_largest_piece_of_an_upload_fits_a_frame() {
+    let data = vec![1; MAX_UPLOAD_CHUNK];
+    let piece = Request::Upload { image: Digest([1; 32]), size: !0, offset: !0, data };
+    piece.encode(RequestId(!0), &mut Vec::new()).unwrap();
+}
+
+#[test]
 fn events() {
     holds(Message::Event(Event::Booted), &[1, 0]);
     holds(Event::BootFailed { messages: vec!["m".into()] }, b"\x01\x01\x01m");
@@ -219,6 +291,7 @@ fn agent_messages() {
     holds(ToAgent::Exec { job, argv: vec!["ls".into()], credit: 9 }, b"\x00\x07\x01\x02ls\x09");
     holds(ToAgent::Credit { job, bytes: 9 }, &[1, 7, 9]);
     holds(ToAgent::Cancel { job }, &[2, 7]);
+    holds(ToAgent::Reset, &[3]);
     holds(FromAgent::Hello { version: 1 }, &[0, 1]);
     holds(FromAgent::Output { job, stream: Stream::Stdout, data: vec![255] }, &[1, 7, 0, 1, 255]);
     holds(FromAgent::Ended { job, end: ExecEnd::Exited(3) }, &[2, 7, 0, 3]);
