@@ -1,13 +1,15 @@
 //! Gives channels and gates their slots, their parts of each window, and their memory.
 //!
 //! A partition's directory has its channels in the order of the system, then its agent's, then what
-//! it has of each gate.
+//! it has of each gate. A channel that comes later takes the first free slot, and the first gap in
+//! the window that holds it.
 
 use crate::memory::Pool;
-use crate::{AGENT_CHANNEL, AGENT_CHANNEL_SIZE, ChannelPlan, End, Owner};
-use crate::{Error, Errors, Extent, Gate, Opening, Size, Subject, System};
+use crate::{AGENT_CHANNEL, AGENT_CHANNEL_SIZE, ChannelPlan, End, Owner, SUPERVISOR_NAME};
+use crate::{Error, Errors, Extent, Gate, Opening, Place, Running, Size, Subject, System};
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
-use cloison_abi::{BLOCK_SIZE, HostPhys, gate::MAX_IMAGE_SIZE};
+use cloison_abi::channel::{SLOTS, WINDOW_SIZE};
+use cloison_abi::{BLOCK_SIZE, HostPhys, PartitionId, gate::MAX_IMAGE_SIZE};
 use core::cmp::Reverse;
 
 /// What one gate gets. Each of its channels has the gate's name.
@@ -16,7 +18,7 @@ use core::cmp::Reverse;
 pub struct GatePlan {
     /// The channel for its code and constants, which has no end.
     pub image: ChannelPlan,
-    /// The channel for its state, whose one end is the owner.
+    /// The channel for its state, whose one end is the owner, if that is there.
     pub state: ChannelPlan,
     /// One for each caller, in the same order.
     pub callers: Vec<CallerPlan>,
@@ -26,7 +28,7 @@ pub struct GatePlan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CallerPlan {
-    /// The channel for its buffer, whose one end is the caller.
+    /// The channel for its buffer, whose one end is the caller, if that is there.
     pub buffer: ChannelPlan,
     /// Which of its [gate slots](cloison_abi::gate::SLOTS) it calls.
     pub slot: u8,
@@ -44,22 +46,27 @@ impl GatePlan {
 /// Connects a checked system.
 pub(crate) fn connect(
     system: &System,
+    running: &impl Running,
     pool: &mut Pool,
 ) -> Result<(Vec<ChannelPlan>, Vec<GatePlan>), Errors> {
-    let mut windows = Windows { system, next: BTreeMap::new(), gate_slots: BTreeMap::new() };
+    let (taken, gate_slots) = (BTreeMap::new(), BTreeMap::new());
+    let mut windows = Windows { system, running, taken, gate_slots, errors: Vec::new() };
     let mut channels = Vec::new();
     for channel in &system.channels {
-        let mut plan = windows.between(&channel.name, channel.size, &channel.between);
+        let is_new = !running.has_channel(&channel.name);
+        let mut plan = windows.between((&channel.name, is_new), channel.size, &channel.between);
         if channel.open == Opening::OnDemand {
             (plan.open, plan.memory.size) = (channel.open, 0);
         }
         channels.push(plan);
     }
-    for (index, _) in system.partitions.iter().enumerate().filter(|(_, it)| it.agent) {
-        let owners = [Owner::Supervisor, Owner::Partition(index)];
-        channels.push(windows.channel(AGENT_CHANNEL, AGENT_CHANNEL_SIZE, owners));
+    for (index, partition) in system.partitions.iter().enumerate().filter(|(_, it)| it.agent) {
+        let owners =
+            [(Owner::Supervisor, SUPERVISOR_NAME), (Owner::Partition(index), &partition.name)];
+        channels.push(windows.channel((AGENT_CHANNEL, true), AGENT_CHANNEL_SIZE, owners.map(Some)));
     }
     let mut gates: Vec<_> = system.gates.iter().map(|gate| windows.gate(gate)).collect();
+    Errors::unless_empty(windows.errors)?;
 
     let mut wants: Vec<_> = (0..).map(Subject::ChannelSize).zip(&mut channels).collect();
     for (index, GatePlan { image, state, callers }) in gates.iter_mut().enumerate() {
@@ -71,46 +78,86 @@ pub(crate) fn connect(
 }
 
 /// What each partition has left.
-struct Windows<'a> {
+struct Windows<'a, R> {
     system: &'a System,
-    next: BTreeMap<Owner, End>,
+    running: &'a R,
+    /// In the order of their offsets.
+    taken: BTreeMap<Owner, Vec<Place>>,
     gate_slots: BTreeMap<&'a str, u8>,
+    errors: Vec<Error>,
 }
 
-impl<'a> Windows<'a> {
-    fn channel(
+impl<'a, R: Running> Windows<'a, R> {
+    fn channel<'n>(
         &mut self,
-        name: &str,
+        (name, is_new): (&str, bool),
         size: u64,
-        owners: impl IntoIterator<Item = Owner>,
+        owners: impl IntoIterator<Item = Option<(Owner, &'n str)>>,
     ) -> ChannelPlan {
-        let memory = Extent { start: HostPhys(0), size: size.next_multiple_of(BLOCK_SIZE) };
-        let ends = owners.into_iter().map(|owner| {
-            // The window's first block holds the directory.
-            let next = self.next.entry(owner).or_insert(End { owner, slot: 0, offset: BLOCK_SIZE });
-            let end = *next;
-            *next = End { owner, slot: end.slot + 1, offset: end.offset + memory.size };
-            end
+        let mut ends = Vec::new();
+        for (position, owner) in owners.into_iter().enumerate() {
+            let Some((owner, partition)) = owner else { continue };
+            match self.take(owner, size) {
+                Some(Place { slot, offset, .. }) => {
+                    ends.push(End { owner, position, slot, offset })
+                }
+                None => self.errors.push(Error::new(
+                    Subject::System,
+                    format!(
+                        "There is no room for {name} in {partition}, which can have {SLOTS} \
+                         channels in a window of {}",
+                        Size(WINDOW_SIZE)
+                    ),
+                    "Join a channel that it has, or make the new one smaller",
+                )),
+            }
+        }
+        let blocks = if is_new { size.next_multiple_of(BLOCK_SIZE) } else { 0 };
+        let memory = Extent { start: HostPhys(0), size: blocks };
+        ChannelPlan { name: name.into(), size, memory, ends, open: Opening::AtBoot }
+    }
+
+    fn take(&mut self, owner: Owner, size: u64) -> Option<Place> {
+        let taken = self.taken.entry(owner).or_insert_with(|| {
+            let mut places = match owner {
+                Owner::Supervisor => self.running.places(PartitionId::SUPERVISOR),
+                Owner::Running(id) => self.running.places(id),
+                Owner::Partition(_) => Vec::new(),
+            };
+            places.sort_by_key(|place| place.offset);
+            places
         });
-        ChannelPlan { name: name.into(), size, memory, ends: ends.collect(), open: Opening::AtBoot }
+        let slot = (0..SLOTS).find(|&slot| taken.iter().all(|place| place.slot != slot))?;
+        // The window's first block holds the directory.
+        let (mut offset, mut index) = (BLOCK_SIZE, 0);
+        while let Some(next) = taken.get(index).filter(|next| next.offset < offset + size) {
+            (offset, index) = ((next.offset + next.size).next_multiple_of(BLOCK_SIZE), index + 1);
+        }
+        let place = (offset + size <= WINDOW_SIZE).then_some(Place { slot, offset, size })?;
+        taken.insert(index, place);
+        Some(place)
     }
 
     fn between<'n>(
         &mut self,
-        name: &str,
+        (name, is_new): (&str, bool),
         size: u64,
         partitions: impl IntoIterator<Item = &'n String>,
     ) -> ChannelPlan {
-        let system = self.system;
-        let positions = partitions.into_iter().filter_map(|name| system.position(name));
-        self.channel(name, size, positions.map(Owner::Partition))
+        let (system, running) = (self.system, self.running);
+        let owners = partitions.into_iter().map(|partition| {
+            let old = || running.partition(partition).filter(|_| is_new).map(Owner::Running);
+            Some((system.position(partition).map(Owner::Partition).or_else(old)?, &**partition))
+        });
+        self.channel((name, is_new), size, owners)
     }
 
     fn gate(&mut self, gate: &'a Gate) -> GatePlan {
-        let image = self.channel(&gate.name, MAX_IMAGE_SIZE, []);
-        let state = self.between(&gate.name, gate.state, [&gate.owner]);
+        let name = (&*gate.name, !self.running.has_gate(&gate.name));
+        let image = self.channel(name, MAX_IMAGE_SIZE, []);
+        let state = self.between(name, gate.state, [&gate.owner]);
         let callers = gate.callers.iter().map(|caller| {
-            let buffer = self.between(&gate.name, gate.buffer, [caller]);
+            let buffer = self.between(name, gate.buffer, [caller]);
             let taken = self.gate_slots.entry(caller).or_default();
             *taken += 1;
             CallerPlan { buffer, slot: *taken - 1, direct: gate.direct.contains(caller) }
@@ -119,9 +166,9 @@ impl<'a> Windows<'a> {
     }
 }
 
-/// Finds memory for the channels that have it from the start, the largest first.
+/// Finds memory for the channels that need it now, the largest first.
 fn place(mut wants: Vec<(Subject, &mut ChannelPlan)>, pool: &mut Pool) -> Result<(), Errors> {
-    wants.retain(|(_, channel)| channel.open == Opening::AtBoot);
+    wants.retain(|(_, channel)| channel.memory.size != 0);
     wants.sort_by_key(|(_, channel)| Reverse(channel.memory.size));
     let mut errors = Vec::new();
     for (subject, channel) in wants {

@@ -56,6 +56,10 @@ pub enum Subject {
     Direct(usize),
     /// The size of a gate's buffers.
     GateBuffer(usize),
+    /// The memory to which a partition may shrink.
+    MinMemory(usize),
+    /// A partition's watchdog.
+    Watchdog(usize),
 }
 
 /// One reason why a system cannot run.

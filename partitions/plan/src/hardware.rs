@@ -1,11 +1,13 @@
 //! The devices that a machine has, whether or not they are free.
 
+use crate::selector::StoredAddress;
 use crate::{PciId, Selector, Uart};
 use alloc::{format, string::String};
 use cloison_abi::DeviceId;
 use cloison_abi::device::{DeviceFlags, DeviceStatus, PciAddress, Ties};
 use cloison_abi::status::Standing;
 use core::fmt;
+use serde::{Deserialize, Serialize};
 
 /// One device of a machine, and what has been found out about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,10 +79,10 @@ impl Hardware {
 }
 
 /// Where a device is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Location {
     /// On a PCI bus.
-    Pci(PciAddress),
+    Pci(#[serde(with = "StoredAddress")] PciAddress),
     /// At a legacy UART's ports.
     Uart(Uart),
 }
@@ -101,7 +103,7 @@ impl fmt::Display for Location {
 }
 
 /// A level-triggered interrupt line of the real machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
     /// Its global system interrupt.
     pub interrupt: u32,

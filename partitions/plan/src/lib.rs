@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod addition;
 mod check;
 mod connect;
 mod cpus;
@@ -24,6 +25,7 @@ mod sizing;
 mod spelling;
 mod system;
 
+pub use addition::{Place, Running, plan_addition};
 pub use connect::{CallerPlan, GatePlan};
 pub use devices::DevicePlan;
 pub use error::{Error, Errors, Subject};

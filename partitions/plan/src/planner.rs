@@ -3,6 +3,7 @@
 //! In a plan, every CPU, block and device comes from the inventory and has one owner, and no two channels
 //! share a slot or a part of a window. The same inputs always give the same plan.
 
+use crate::addition::{Nothing, Running};
 use crate::memory::Pool;
 use crate::{
     AGENT_CHANNEL_SIZE, Gate, GatePlan, MAX_CHANNEL_SIZE, Opening, connect, cpus, devices,
@@ -10,7 +11,7 @@ use crate::{
 use crate::{DevicePlan, Error, Errors, Extent, Inventory, Size, Subject, System};
 use alloc::{format, string::String, vec, vec::Vec};
 use cloison_abi::machine::MAX_RAM;
-use cloison_abi::{BLOCK_SIZE, CpuId};
+use cloison_abi::{BLOCK_SIZE, CpuId, PartitionId};
 use core::cmp::Reverse;
 
 /// Where each part of a system goes.
@@ -46,9 +47,10 @@ pub struct ChannelPlan {
     pub name: String,
     /// Its size in bytes, in whole pages.
     pub size: u64,
-    /// The whole blocks that hold it: none if it opens on demand.
+    /// The whole blocks that hold it: none if it opens on demand, or if the machine has it.
     pub memory: Extent,
-    /// Its ends, in the order of `between`. The supervisor is end 0 of an agent's channel.
+    /// The ends that it gains, in the order of `between`. The supervisor is end 0 of an agent's
+    /// channel.
     pub ends: Vec<End>,
     /// When it gets its memory.
     pub open: Opening,
@@ -60,6 +62,8 @@ pub struct ChannelPlan {
 pub struct End {
     /// The partition.
     pub owner: Owner,
+    /// Its position in `between`.
+    pub position: usize,
     /// The slot in its directory.
     pub slot: usize,
     /// The offset in its window, in whole blocks.
@@ -73,6 +77,8 @@ pub enum Owner {
     Supervisor,
     /// The partition at this position in the system.
     Partition(usize),
+    /// A partition that the machine has already.
+    Running(PartitionId),
 }
 
 /// Gives each partition and channel of `system` its share of `inventory`, or finds all that
@@ -82,24 +88,42 @@ pub fn plan(system: &System, inventory: &Inventory) -> Result<Plan, Errors> {
     if !system.is_within_limits() {
         return Err(Errors(errors));
     }
-    let cpus = cpus::assign(system, inventory.cpus(), &mut errors);
+    let partitions = fit(system, inventory, &mut errors);
+    Errors::unless_empty(errors)?;
+    place(system, inventory, &Nothing, partitions)
+}
+
+/// Chooses CPUs and devices, and checks that there is enough memory. The result is complete only if
+/// no error was added.
+pub(crate) fn fit(
+    system: &System,
+    inventory: &Inventory,
+    errors: &mut Vec<Error>,
+) -> Vec<PartitionPlan> {
+    let cpus = cpus::assign(system, inventory.cpus(), errors);
     let (needed, available) = (system.memory_needed(), inventory.memory_size());
     if needed > available {
         errors.push(shortage(needed, available));
     }
     let devices = match inventory.devices() {
-        Some(machine) => devices::assign(system, machine, &mut errors),
+        Some(machine) => devices::assign(system, machine, errors),
         None => vec![Vec::new(); system.partitions.len()],
     };
-    Errors::unless_empty(errors)?;
-
     let shares = cpus.into_iter().zip(devices);
-    let mut partitions: Vec<_> =
-        shares.map(|(cpus, devices)| PartitionPlan { cpus, memory: Vec::new(), devices }).collect();
+    shares.map(|(cpus, devices)| PartitionPlan { cpus, memory: Vec::new(), devices }).collect()
+}
+
+/// Chooses the memory of a system that fits, and the places of its channels.
+pub(crate) fn place(
+    system: &System,
+    inventory: &Inventory,
+    running: &impl Running,
+    mut partitions: Vec<PartitionPlan>,
+) -> Result<Plan, Errors> {
     // What must be contiguous chooses first.
     let mut pool = Pool::new(inventory);
     place_untranslated(system, inventory, &mut partitions, &mut pool)?;
-    let (channels, gates) = connect::connect(system, &mut pool)?;
+    let (channels, gates) = connect::connect(system, running, &mut pool)?;
     for (partition, share) in system.partitions.iter().zip(&mut partitions) {
         if share.memory.is_empty() {
             share.memory = pool.take(partition.memory);

@@ -37,7 +37,7 @@ impl fmt::Display for Selector {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "PciAddress", deny_unknown_fields)]
-struct StoredAddress {
+pub(crate) struct StoredAddress {
     segment: u16,
     requester: u16,
 }

@@ -15,19 +15,25 @@ use cloison_abi::DeviceId;
 use cloison_abi::device::{DeviceFlags, DeviceRequest, RequestFlags};
 use cloison_abi::machine::{pin, slot};
 use core::ops::Range;
+use serde::{Deserialize, Serialize};
 
 /// The slots of a guest's bus that real devices can have.
 pub(crate) const PCI_SLOTS: Range<u8> = slot::FIRST_DEVICE..32;
 /// The most devices that a message lists, so that its fix is not lost.
 const MOST_LISTED: usize = 16;
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "DeviceId")]
+struct StoredId(u16);
+
 /// One device of a partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DevicePlan {
     /// Its name in the system.
     pub name: String,
     /// Its number in the machine.
+    #[serde(with = "StoredId")]
     pub id: DeviceId,
     /// Where it is in the machine.
     pub location: Location,
