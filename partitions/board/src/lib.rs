@@ -44,6 +44,8 @@ pub struct Notices {
     pub cpus: [AtomicU8; MAX_CPUS],
     /// The APIC id of each CPU that is not absent.
     pub apic_ids: [AtomicU32; MAX_CPUS],
+    /// The I/O APIC pin of the device that has arrived in each slot, or 0 if it shows none.
+    pub pins: [AtomicU8; SLOTS],
 }
 
 /// What the guest says, at [`REPLIES`](cloison_abi::machine::REPLIES).
@@ -69,6 +71,8 @@ pub struct Replies {
     pub slots: [AtomicU8; SLOTS],
     /// The same for each CPU.
     pub cpus: [AtomicU8; MAX_CPUS],
+    /// For accounting, in place of `busy_ns`: a [clock](busy_clock) that runs on while CPUs are busy.
+    pub busy_clock: AtomicU64,
 }
 
 impl Default for Notices {
@@ -85,6 +89,7 @@ impl Default for Notices {
             slots: Default::default(),
             cpus: [const { AtomicU8::new(0) }; _],
             apic_ids: [const { AtomicU32::new(0) }; _],
+            pins: Default::default(),
         }
     }
 }
@@ -99,9 +104,29 @@ impl Default for Replies {
             memory_held: AtomicU64::default(),
             busy_ns: AtomicU64::default(),
             memory_used: AtomicU64::default(),
+            busy_clock: AtomicU64::default(),
             slots: Default::default(),
             cpus: [const { AtomicU8::new(0) }; _],
         }
+    }
+}
+
+/// Busy time in one word, which the supervisor can read at any moment.
+///
+/// The low bits count the CPUs that are busy. The rest is the sum of the time-stamp counter at each end
+/// of work, less the sum at each start. A CPU changes both with one wrapping addition.
+pub mod busy_clock {
+    const CPUS: u64 = 0x1ff;
+
+    /// What a CPU adds when it starts to work at `tsc`, and subtracts when it stops.
+    #[inline]
+    pub const fn mark(tsc: u64) -> u64 {
+        1u64.wrapping_sub(tsc & !CPUS)
+    }
+
+    /// The ticks for which CPUs have been busy until `tsc`, which is read after `word`.
+    pub const fn read(word: u64, tsc: u64) -> u64 {
+        (word & !CPUS).wrapping_add((word & CPUS).wrapping_mul(tsc & !CPUS))
     }
 }
 
