@@ -45,14 +45,33 @@ pub struct Config {
     spans: Spans,
 }
 
+/// The names that a running machine has, which a config that is added to it may use.
+#[derive(Clone, Debug, Default)]
+pub struct Beside {
+    /// Those of its partitions.
+    pub partitions: Vec<String>,
+    /// Those of its devices.
+    pub devices: Vec<String>,
+}
+
 impl Config {
     /// Reads the file at `path`.
     pub fn load(path: &Path) -> Result<Self, Errors> {
-        Self::parse(path, &text::read(path)?)
+        Self::load_beside(path, &Beside::default())
+    }
+
+    /// Reads the file at `path`, to be added to a running machine.
+    pub fn load_beside(path: &Path, beside: &Beside) -> Result<Self, Errors> {
+        Self::parse_beside(path, &text::read(path)?, beside)
     }
 
     /// Reads `contents`. `path` is the file's name in errors, and the base of relative paths.
     pub fn parse(path: &Path, contents: &[u8]) -> Result<Self, Errors> {
+        Self::parse_beside(path, contents, &Beside::default())
+    }
+
+    /// Reads `contents`, to be added to a running machine.
+    pub fn parse_beside(path: &Path, contents: &[u8], beside: &Beside) -> Result<Self, Errors> {
         let text = Text::decode(path, contents)?;
         let mut reader = Reader::new(&text);
         let Some(root) = reader.parse() else { return Err(reader.finish().1) };
@@ -63,7 +82,7 @@ impl Config {
         let mut images = image::Images::beside(path);
         system::read(&mut reader, &mut root, &mut images, &mut system);
         reader.refuse_the_rest(root);
-        reader.check(&system);
+        reader.check(&system, beside);
 
         let (spans, errors) = reader.finish();
         if errors.diagnostics().is_empty() {

@@ -3,7 +3,7 @@
 //! A table remembers which keys were asked for, so the keys that are accepted and the keys that
 //! are suggested cannot drift apart.
 
-use crate::{Diagnostic, Errors, parse_size, text::Text};
+use crate::{Beside, Diagnostic, Errors, parse_size, text::Text};
 use cloison_plan::{Subject, System};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
@@ -204,8 +204,9 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds the errors that the planner's own rules find.
-    pub(crate) fn check(&mut self, system: &System) {
-        for error in system.check().err().into_iter().flatten() {
+    pub(crate) fn check(&mut self, system: &System, beside: &Beside) {
+        let errors = system.check_beside(&beside.partitions, &beside.devices);
+        for error in errors.err().into_iter().flatten() {
             if !self.unread.contains(&error.subject) {
                 let span = self.spans.get(&error.subject).cloned();
                 self.diagnostics.push(self.text.diagnostic(span, error.cause, error.fix));
@@ -221,6 +222,9 @@ impl<'a> Reader<'a> {
 /// Other tools' words for our keys, which no measure of spelling would find.
 const SYNONYMS: &[(&str, &[&str])] = &[
     ("memory", &["ram", "mem", "size"]),
+    ("max_memory", &["maxmem", "memory_max", "max_ram"]),
+    ("min_memory", &["minmem", "memory_min", "min_ram", "base_memory"]),
+    ("watchdog", &["watchdog_ms", "watchdog_sec", "watchdog_timeout", "wdt"]),
     ("cpus", &["cores", "smp", "processors"]),
     ("cmdline", &["append", "args", "bootargs", "boot_args", "command_line"]),
     ("initrd", &["initramfs", "ramdisk"]),

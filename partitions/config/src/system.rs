@@ -71,6 +71,10 @@ fn partition(
         Partition::new(name, cpus.unwrap_or(Cpus::Count(1)), memory.unwrap_or(0), ImageId(0));
     partition.max_memory =
         reader.field(Subject::MaxMemory(index), table.optional("max_memory"), Reader::size);
+    partition.min_memory =
+        reader.field(Subject::MinMemory(index), table.optional("min_memory"), Reader::size);
+    partition.watchdog_ms =
+        reader.field(Subject::Watchdog(index), table.optional("watchdog"), milliseconds);
 
     boot_images(reader, index, &mut table, images, &mut partition);
     let cmdline = |reader: &mut Reader, value| reader.string(value, "\"quiet\"").map(String::from);
@@ -118,6 +122,17 @@ fn cpus(reader: &mut Reader, value: &Value) -> Option<Cpus> {
         None if value.get_ref().is_integer() => reader.number(value, 1..=LAST_CPU).map(Cpus::Count),
         None => reader.expected(value, "a count or a list of CPUs", "2 or [4, 2], without quotes"),
     }
+}
+
+/// The unit is required, since a bare `5` means seconds to some tools and milliseconds to others.
+fn milliseconds(reader: &mut Reader, value: &Value) -> Option<u32> {
+    let text = value.get_ref().as_str().unwrap_or_default().trim().to_lowercase();
+    let time = humantime::parse_duration(&text).ok();
+    let whole = time.filter(|time| time.subsec_nanos().is_multiple_of(1_000_000));
+    whole.and_then(|time| u32::try_from(time.as_millis()).ok()).or_else(|| {
+        let what = "a time with a unit (ms, s, m or h), in whole milliseconds up to an hour";
+        reader.expected(value, what, "watchdog = \"5s\"")
+    })
 }
 
 fn on_crash(reader: &mut Reader, value: &Value) -> Option<OnCrash> {

@@ -11,11 +11,19 @@ const MIB: u64 = 1 << 20;
 const IMAGE: Extent = Extent { start: HostPhys(16 * MIB), size: 4 * MIB };
 /// What firmware spoils at the top of low RAM.
 const FIRMWARE: u64 = 2 * BLOCK_SIZE;
+/// What the supervisor takes for its journal and its event log.
+const JOURNAL: u64 = 2 * BLOCK_SIZE;
 /// A Q35 machine with this much RAM keeps only [`SPLIT_LOW_RAM`] of it below 4 GiB.
 const SPLIT_FROM: u64 = 0xb000_0000;
 const SPLIT_LOW_RAM: u64 = 0x8000_0000;
 /// Machines are sized in steps of this, with at least one step to spare.
 const STEP: u64 = 16 * MIB;
+/// Room for some uploaded images and a few small partitions.
+const SPARE_MEMORY: u64 = 64 * MIB;
+/// The most room for growth. Free memory is zeroed, so the host pays for it even while it is unused.
+const MAX_GROWTH_ROOM: u64 = 8 << 30;
+/// For a system that is meant to be resized. Others go without, as each CPU slows an emulator.
+const SPARE_CPUS: usize = 2;
 
 /// What a bundle costs the machine that boots it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +48,7 @@ impl Overhead {
     fn movable(self, machine: VirtualMachine) -> u64 {
         let pool = 12 * MIB + u64::from(machine.cpus) * (256 << 10) + machine.memory / 4096;
         // A bundle is not aligned, so it may touch one more block than it would fill.
-        let blocks = [pool, self.bundle_size, BLOCK_SIZE, self.supervisor_memory];
+        let blocks = [pool, self.bundle_size, BLOCK_SIZE, self.supervisor_memory, JOURNAL];
         let blocks: u64 = blocks.iter().map(|size| size.div_ceil(BLOCK_SIZE)).sum();
         blocks.saturating_mul(BLOCK_SIZE)
     }
@@ -67,6 +75,31 @@ impl VirtualMachine {
         let cpus = cpus.unwrap_or(fewest);
         let memory = memory.unwrap_or_else(|| Self::memory_to_fit(system, overhead, cpus));
         Self { cpus, memory }
+    }
+
+    /// Like [`Self::to_fit`], with room to create partitions and to grow them to their `max_memory`.
+    pub fn with_room(
+        system: &System,
+        overhead: Overhead,
+        cpus: Option<u16>,
+        memory: Option<u64>,
+    ) -> Self {
+        let partitions = system.partitions.iter();
+        let is_elastic = partitions.clone().any(|it| it.max_memory.or(it.min_memory).is_some());
+        let roomy = (system.cpus_needed() + if is_elastic { SPARE_CPUS } else { 0 }).min(MAX_CPUS);
+        let cpus = cpus.or(u16::try_from(roomy).ok());
+        let mut machine = Self::to_fit(system, overhead, cpus, memory);
+        if memory.is_none() {
+            let growth = partitions.filter_map(|it| it.max_memory?.checked_sub(it.memory));
+            let growth = growth.fold(0, u64::saturating_add).min(MAX_GROWTH_ROOM);
+            let room = growth.next_multiple_of(STEP) + SPARE_MEMORY;
+            let roomy = Self { memory: machine.memory.saturating_add(room), ..machine };
+            // A larger machine may have less below 4 GiB, and so a shorter longest run.
+            if crate::plan(system, &roomy.inventory(overhead)).is_ok() {
+                machine = roomy;
+            }
+        }
+        machine
     }
 
     fn memory_to_fit(system: &System, overhead: Overhead, cpus: u16) -> u64 {

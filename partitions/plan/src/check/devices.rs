@@ -33,6 +33,9 @@ impl Checker<'_> {
             let mut functions = 0;
             for wanted in &partition.devices {
                 let Some(device) = system.device(wanted) else {
+                    if self.beside.devices.contains(wanted) {
+                        continue;
+                    }
                     let cause =
                         format!("Partition {name} lists {wanted}, and no device has that name");
                     self.errors.push(Error::new(subject, cause, self.how_to_name(wanted)));
@@ -80,7 +83,8 @@ impl Checker<'_> {
     }
 
     fn how_to_name(&self, wanted: &str) -> String {
-        let known: Vec<_> = self.system.devices.iter().map(|device| &*device.name).collect();
+        let known = self.system.devices.iter().map(|it| &it.name).chain(self.beside.devices);
+        let known: Vec<_> = known.map(String::as_str).collect();
         let is_address = wanted.contains(':');
         match nearest(wanted, &known) {
             _ if is_address => {

@@ -93,9 +93,9 @@ impl Checker<'_> {
         lead: &str,
         names: impl IntoIterator<Item = &'n String>,
     ) {
-        let system = self.system;
-        for name in names.into_iter().filter(|name| system.position(name).is_none()).take(2) {
-            let known: Vec<_> = system.partitions.iter().map(|it| &*it.name).collect();
+        let known = self.system.partitions.iter().map(|it| &it.name).chain(self.beside.partitions);
+        for name in names.into_iter().filter(|&name| known.clone().all(|it| it != name)).take(2) {
+            let known: Vec<_> = known.clone().map(String::as_str).collect();
             let known = known.join(", ");
             refuse!(
                 self,

@@ -7,7 +7,6 @@ use crate::{Error, Errors, Gate, Size, Subject, System};
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 use cloison_abi::channel::{MAX_ENDS, SLOTS, WINDOW_SIZE};
 use cloison_abi::gate::MAX_GATES;
-use cloison_abi::machine::MAX_RAM;
 use cloison_abi::{BLOCK_SIZE, MAX_CHANNELS, MAX_CPUS, Name, PAGE_SIZE};
 
 /// The window less its first block, which holds the directory.
@@ -16,7 +15,13 @@ const WINDOW_ROOM: u64 = WINDOW_SIZE - BLOCK_SIZE;
 impl System {
     /// Finds all that is wrong with this system whatever the machine.
     pub fn check(&self) -> Result<(), Errors> {
-        let mut checker = Checker { system: self, errors: Vec::new() };
+        self.check_beside(&[], &[])
+    }
+
+    /// The same for a system that is to join a machine, and may name its `partitions` and `devices`.
+    pub fn check_beside(&self, partitions: &[String], devices: &[String]) -> Result<(), Errors> {
+        let beside = Beside { partitions, devices };
+        let mut checker = Checker { system: self, beside, errors: Vec::new() };
         checker.counts();
         if self.is_within_limits() {
             checker.cpus();
@@ -49,7 +54,14 @@ impl System {
 
 struct Checker<'a> {
     system: &'a System,
+    beside: Beside<'a>,
     errors: Vec<Error>,
+}
+
+/// The names that a running machine has already.
+struct Beside<'a> {
+    partitions: &'a [String],
+    devices: &'a [String],
 }
 
 /// Records an error, with a format string each for the cause and the fix.
@@ -61,6 +73,7 @@ macro_rules! refuse {
 
 mod devices;
 mod gates;
+mod resources;
 
 /// The first name that a short list has twice.
 fn repeated(names: &[String]) -> Option<&String> {
@@ -170,21 +183,8 @@ impl Checker<'_> {
             refuse!(self, subject, "Two partitions are named {name}", "Rename one of them");
         }
 
-        let (memory, what) = (Size(partition.memory), format!("The memory of {name}"));
-        self.size(Subject::Memory(index), &what, memory, BLOCK_SIZE, MAX_RAM);
-        if let Some(max) = partition.max_memory.map(Size) {
-            let (subject, what) = (Subject::MaxMemory(index), format!("The max_memory of {name}"));
-            if max < memory {
-                refuse!(
-                    self,
-                    subject,
-                    "{what} is {max}, which is less than its memory of {memory}",
-                    "Raise max_memory to {memory} or more, or remove it",
-                );
-            } else {
-                self.size(subject, &what, max, BLOCK_SIZE, MAX_RAM);
-            }
-        }
+        self.memory(index);
+        self.watchdog(index);
         if partition.cmdline.as_ref().is_some_and(|cmdline| cmdline.contains('\0')) {
             refuse!(
                 self,
