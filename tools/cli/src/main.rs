@@ -9,13 +9,16 @@ mod kinds;
 mod machine;
 mod output;
 mod prepare;
+mod progress;
 mod terminal;
 mod text;
 mod why;
 
 use args::{Bench, Cli, Command, Device};
 use clap::Parser;
-use commands::{bench, bundle, check, console, device, doctor, exec, inspect, run};
+use commands::{
+    bench, bundle, check, console, device, doctor, events, exec, inspect, operate, run,
+};
 use failure::Result;
 use machine::{Client, Home};
 use std::process::ExitCode;
@@ -38,6 +41,21 @@ fn dispatch(Cli { machine, command }: Cli) -> Result<ExitCode> {
         Command::Stop => Client::stop(&Home::open()?, &machine),
         Command::Ps(format) => inspect::ps(&machine, format),
         Command::Device(Device::List(format)) => device::list_devices(&machine, format),
+        Command::Device(Device::Move { device, to, force, limit }) => {
+            operate::move_device(&machine, &device, Some(&to), force, limit)
+        }
+        Command::Device(Device::Release { device, force, limit }) => {
+            operate::move_device(&machine, &device, None, force, limit)
+        }
+        Command::Create { file, name, limit } => {
+            operate::create(&machine, &file, name.as_deref(), limit)
+        }
+        Command::Destroy { name, limit } => operate::destroy(&machine, &name, limit),
+        Command::Restart { name, after_steps, limit } => {
+            operate::restart(&machine, &name, after_steps, limit)
+        }
+        Command::Resize(args) => operate::resize(&machine, args),
+        Command::Events { follow, format } => events::events(&machine, follow, format),
         Command::Logs { name, follow } => inspect::logs(&machine, name, follow),
         Command::Stats { name, format } => inspect::stats(&machine, name.as_deref(), format),
         Command::Why { name, format } => inspect::why(&machine, &name, format),

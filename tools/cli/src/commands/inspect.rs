@@ -15,22 +15,24 @@ use std::collections::BTreeMap;
 pub fn ps(machine: &MachineName, format: Format) -> Result<()> {
     let partitions = Client::connect(machine)?.list()?;
     if format.json {
-        let entry = |it: &Partition| {
-            json!({
-                "name": it.name,
-                "state": it.state.word(),
-                "cpus": it.cpus,
-                "memory": it.memory,
-                "devices": it.devices,
-            })
-        };
-        return output::json(&partitions.iter().map(entry).collect::<Value>());
+        return output::json(&partitions.iter().map(partition_json).collect::<Value>());
     }
     let rows = partitions.into_iter().map(|it| {
         let memory = Size(it.memory).to_string();
         [it.name, it.state.word(), list(it.cpus, ","), memory, list(it.devices, ",")]
     });
     output::write(table(["NAME", "STATE", "CPUS", "MEMORY", "DEVICES"], rows))
+}
+
+/// One entry of `ps --json`.
+pub fn partition_json(it: &Partition) -> Value {
+    json!({
+        "name": it.name,
+        "state": it.state.word(),
+        "cpus": it.cpus,
+        "memory": it.memory,
+        "devices": it.devices,
+    })
 }
 
 pub fn logs(machine: &MachineName, partition: String, follow: bool) -> Result<()> {

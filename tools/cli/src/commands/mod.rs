@@ -7,6 +7,8 @@ pub mod console;
 mod detach;
 pub mod device;
 pub mod doctor;
+pub mod events;
 pub mod exec;
 pub mod inspect;
+pub mod operate;
 pub mod run;

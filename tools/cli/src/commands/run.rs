@@ -6,7 +6,7 @@
 use super::detach;
 use crate::args::Run;
 use crate::failure::{Failure, Result, signal_status};
-use crate::machine::{Ending, MachineName, Outcome, Owner, Record, Session};
+use crate::machine::{Ending, MachineName, Outcome, Owner, Record, Serial, Session};
 use crate::prepare::Prepared;
 use crate::text::{Interleaver, count, list};
 use crate::{output, why};
@@ -14,6 +14,7 @@ use cloison_abi::status::StopReason;
 use cloison_host::Platform;
 use cloison_plan::Size;
 use cloison_protocol::State;
+use std::collections::HashMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,8 +38,8 @@ pub fn run(name: &MachineName, args: &Run) -> Result<ExitCode> {
     output::note(format_args!(
         "Booting {} on {platform}, with {} and {}.",
         count(owner.partitions.len(), "partition"),
-        count(prepared.machine.cpus, "CPU"),
-        Size(prepared.machine.memory),
+        count(owner.launch.cpus, "CPU"),
+        Size(owner.launch.memory),
     ));
     let outcome = if args.background {
         owner.run(|_| detach::report_ready())
@@ -72,20 +73,27 @@ fn print_consoles(session: &Arc<Session>, platform: Platform) -> Result<()> {
     let ender = session.clone();
     output::when_closed(move || ender.end(Ending::Failed(Failure::OutputClosed)));
     let mut lines = Interleaver::new(pause(platform));
-    let mut printed: Vec<Progress> = Vec::new();
+    let mut printed: HashMap<Serial, Progress> = HashMap::new();
+    let mut recoveries = 0;
     loop {
         let view = session.wait(pause(platform) / 10, |view| {
-            view.is_over() || printed.iter().zip(&view.partitions).any(|(p, it)| p.is_behind(it))
+            let is_behind = |it: &Record| printed.get(&it.serial).is_none_or(|p| p.is_behind(it));
+            view.is_over() || view.partitions.iter().any(is_behind)
         });
-        printed.resize(view.partitions.len(), Progress::default());
+        printed.retain(|&serial, _| view.by_serial(serial).is_some());
         let (over, mut complete, mut troubled) = (view.is_over(), true, Vec::new());
-        for (progress, record) in printed.iter_mut().zip(&view.partitions) {
+        for record in &view.partitions {
+            let progress = printed.entry(record.serial).or_default();
             let bytes = record.history.read(&mut progress.position);
             if !bytes.is_empty() {
                 lines.feed(&record.name, &bytes, Instant::now());
             }
             if progress.position < record.history.end() {
                 complete = false;
+                if record.destroyed {
+                    // Its last words come before the first of one that has taken its name.
+                    break;
+                }
             } else if over || progress.is_behind(record) {
                 lines.flush(&record.name);
                 if record.crashes > progress.crashes || !progress.ended && ended_badly(record) {
@@ -94,14 +102,18 @@ fn print_consoles(session: &Arc<Session>, platform: Platform) -> Result<()> {
                 (progress.crashes, progress.ended) = (record.crashes, record.has_ended());
             }
         }
-        let running = running(&view.partitions);
+        let (running, idle) = (running(&view.partitions), view.is_idle());
+        let recovered = std::mem::replace(&mut recoveries, view.recoveries) != view.recoveries;
         drop(view);
 
         lines.tick(Instant::now());
-        if !troubled.is_empty() {
+        if recovered || !troubled.is_empty() {
             lines.end_line();
         }
         output::write(lines.take())?;
+        if recovered {
+            output::note("The supervisor has been restarted. The partitions run on.");
+        }
         for (name, ended) in troubled {
             explain(session, &name);
             if ended && !running.is_empty() && !over {
@@ -109,10 +121,7 @@ fn print_consoles(session: &Arc<Session>, platform: Platform) -> Result<()> {
                 output::note(format_args!("Still running: {running}. Ctrl-C ends the machine."));
             }
         }
-        if complete && (over || running.is_empty()) {
-            if !over {
-                session.end(Ending::Finished);
-            }
+        if complete && (over || idle && session.end_if_idle()) {
             return Ok(());
         }
     }
@@ -135,19 +144,20 @@ fn running(partitions: &[Record]) -> Vec<String> {
     partitions.iter().filter(|it| !it.has_ended()).map(|it| it.name.clone()).collect()
 }
 
-/// It has ended without powering off: it crashed, or its restart failed.
+/// It has ended without powering off or being destroyed: it crashed, or its restart failed.
 fn ended_badly(record: &Record) -> bool {
     let powered_off = |it: &cloison_protocol::Partition| {
         it.state == State::Stopped && it.stop_reason == Some(StopReason::PowerOff.into())
     };
-    record.has_ended() && !record.status.as_ref().is_some_and(powered_off)
+    record.has_ended() && !record.destroyed && !record.status.as_ref().is_some_and(powered_off)
 }
 
 /// The exit status for the way in which a machine ended.
 pub fn conclude(outcome: Outcome, timeout: Option<Duration>) -> Result<ExitCode> {
     let view = outcome.session.view();
-    let crashed = view.partitions.iter().filter(|it| it.crashes > 0 || ended_badly(it));
-    let crashed: Vec<_> = crashed.map(|record| &record.name).collect();
+    let failed = view.partitions.iter().filter(|it| ended_badly(it)).map(|record| &record.name);
+    let failed = failed.filter(|name| !view.crashed.contains(name));
+    let crashed: Vec<_> = view.crashed.iter().chain(failed).collect();
     let mut problems = Vec::new();
     match outcome.ending {
         Ending::Signal(signal) => return Ok(signal_status(signal)),

@@ -3,7 +3,7 @@
 use super::control::{Answer, Ask, Connection, VERSION};
 use super::{Home, MachineName, devices};
 use crate::failure::{Context, Failure, Result};
-use cloison_protocol::{Devices, Gate, Partition, Reply, Request, Stats, Why};
+use cloison_protocol::{Devices, Gate, Log, Partition, Reply, Request, Stats, Usage, Why};
 use std::{io, time::Duration};
 
 /// An owner greets at once, so only one that is suspended takes this long.
@@ -94,8 +94,34 @@ impl Client {
         }
     }
 
+    /// The event log, from the record with this number.
+    pub fn log(&mut self, first: u64) -> Result<Log> {
+        match self.relay(Request::Log { first })? {
+            Answer::Reply(Reply::Log(log)) => Ok(log),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    #[allow(dead_code)]
+    pub fn usage(&mut self) -> Result<Usage> {
+        match self.relay(Request::Usage)? {
+            Answer::Reply(Reply::Usage(usage)) => Ok(usage),
+            other => Err(unexpected(other)),
+        }
+    }
+
     pub fn devices(&mut self) -> Result<Devices> {
         devices::gather(|request| self.relay(request))
+    }
+
+    /// After a failure, whether it only means that the machine was ended, and not that it broke.
+    pub fn machine_was_ended(&mut self) -> bool {
+        let answer = self.ask(&Ask::Relay(Request::List)).map(|()| self.connection.receive());
+        match answer {
+            Ok(Ok(Answer::Failed(message))) => message == super::view::ENDED,
+            Ok(Ok(_)) => false,
+            Ok(Err(_)) | Err(_) => true,
+        }
     }
 
     fn lost(&self, error: io::Error) -> Failure {

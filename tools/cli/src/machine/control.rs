@@ -10,9 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 /// Raise it with any change to these messages.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// More than any command line that Linux passes to a program.
 const MAX_MESSAGE: usize = 8 << 20;
 
@@ -21,10 +22,12 @@ const MAX_MESSAGE: usize = 8 << 20;
 pub enum Ask {
     /// End the machine. `Done` comes when the emulator is gone and the name is free.
     Stop,
-    /// Pass this on to the supervisor.
+    /// Pass this on to the supervisor. A piece of an upload is answered early: see `upload`.
     Relay(Request),
     /// Send a console's output: what there is, or with `follow` until the partition has ended.
     Console { partition: String, since: Since, follow: bool },
+    /// Crash the supervisor. `Done` comes when it takes requests again.
+    RestartSupervisor { limit: Duration },
 }
 
 /// Where in its history a console's output starts.

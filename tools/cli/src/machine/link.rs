@@ -3,29 +3,33 @@
 //! One thread writes and one reads, and neither waits for anything but the link. What is queued for
 //! a caller is bounded by the protocol: one reply, and one window of a command's output.
 
-use super::{Answer, Session, devices, unexpected};
+use super::Session;
 use crate::failure::{Failure, Result};
 use cloison_protocol::{
-    DecodeError, Deframer, Devices, Error, ErrorKind, Event, Gate, Message, Reply, Request,
-    RequestId, Stream, VERSION, Why,
+    DecodeError, Deframer, Error, ErrorKind, Event, Message, Reply, Request, RequestId, Stream,
+    VERSION,
 };
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How often a wait looks for other reasons to end.
 pub const TICK: Duration = Duration::from_millis(50);
 /// How long the supervisor gets for a request that does not depend on a guest.
-const REPLY_LIMIT: Duration = Duration::from_secs(120);
+pub const REPLY_LIMIT: Duration = Duration::from_secs(120);
 
 /// Sends requests, and routes what comes back.
 #[derive(Debug)]
 pub struct Link {
     outgoing: Sender<Vec<u8>>,
+    /// It is a UART, which is slow and may lose bytes.
+    pub is_serial: bool,
     next_id: AtomicU32,
+    /// The request for the list of partitions that ends a recovery.
+    roll_call: Mutex<Option<RequestId>>,
     callers: Mutex<HashMap<RequestId, Sender<Delivery>>>,
 }
 
@@ -34,15 +38,26 @@ pub struct Link {
 pub enum Delivery {
     Output(Stream, Vec<u8>),
     Reply(std::result::Result<Reply, Error>),
+    /// The supervisor has been started again, and will never answer.
+    Forgotten,
+}
+
+/// The failure of a supervisor that has been waited for this long.
+pub fn silence(waited: Duration) -> Failure {
+    Failure::Operation(format!(
+        "The supervisor has not answered in {} seconds. `cloison stop` ends the machine.",
+        waited.as_secs()
+    ))
 }
 
 impl Link {
-    pub fn new(mut writer: impl Write + Send + 'static) -> Self {
+    pub fn new(mut writer: impl Write + Send + 'static, is_serial: bool) -> Self {
         let (outgoing, frames) = mpsc::channel::<Vec<u8>>();
         std::thread::spawn(move || {
             frames.iter().try_for_each(|frame| writer.write_all(&frame).and(writer.flush()))
         });
-        Self { outgoing, next_id: AtomicU32::new(0), callers: Mutex::default() }
+        let (next_id, roll_call, callers) = Default::default();
+        Self { outgoing, is_serial, next_id, roll_call, callers }
     }
 
     /// Sends a request whose reply is of no interest.
@@ -50,12 +65,19 @@ impl Link {
         let _ = self.send(self.new_id(), request);
     }
 
-    /// Offers to open the session.
-    pub fn greet(&self) {
-        self.post(&Request::Hello { version: VERSION, session: std::process::id().into() });
+    /// Sends a request, and returns where all that belongs to it will arrive.
+    pub(super) fn open(&self, id: RequestId, request: &Request) -> Result<Receiver<Delivery>> {
+        let (caller, deliveries) = mpsc::channel();
+        self.callers().insert(id, caller);
+        self.send(id, request).inspect_err(|_| self.close(id))?;
+        Ok(deliveries)
     }
 
-    fn new_id(&self) -> RequestId {
+    pub(super) fn close(&self, id: RequestId) {
+        self.callers().remove(&id);
+    }
+
+    pub(super) fn new_id(&self) -> RequestId {
         RequestId(self.next_id.fetch_add(1, Ordering::Relaxed))
     }
 
@@ -73,6 +95,10 @@ impl Link {
         self.callers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn roll_call(&self) -> MutexGuard<'_, Option<RequestId>> {
+        self.roll_call.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn deliver(&self, id: RequestId, delivery: Delivery) {
         if let Some(caller) = self.callers().get(&id) {
             let _ = caller.send(delivery);
@@ -80,90 +106,22 @@ impl Link {
     }
 }
 
-/// A request that is under way. Dropping it kills the command that it runs, if any.
-#[derive(Debug)]
-pub struct Call<'a> {
-    session: &'a Session,
-    id: RequestId,
-    deliveries: Receiver<Delivery>,
-    deadline: Option<Instant>,
-    runs_command: bool,
-}
-
-impl Call<'_> {
-    /// The next delivery, or `None` after a [`TICK`] without one.
-    pub fn next(&mut self) -> Result<Option<Delivery>> {
-        if let Ok(delivery) = self.deliveries.recv_timeout(TICK) {
-            self.runs_command &= !matches!(delivery, Delivery::Reply(_));
-            return Ok(Some(delivery));
-        }
-        self.session.view().check_alive()?;
-        if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
-            return Err(Failure::Operation(format!(
-                "The supervisor has not answered in {} seconds. `cloison stop` ends the machine.",
-                REPLY_LIMIT.as_secs()
-            )));
-        }
-        Ok(None)
-    }
-
-    /// Lets the command send as many bytes again.
-    pub fn acknowledge(&self, bytes: usize) {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        self.session.link.post(&Request::ExecAck { exec: self.id, bytes });
-    }
-}
-
-impl Drop for Call<'_> {
-    fn drop(&mut self) {
-        self.session.link.callers().remove(&self.id);
-        if self.runs_command {
-            self.session.link.post(&Request::ExecCancel { exec: self.id });
-        }
-    }
+/// Differs for each start of the supervisor, so that a late answer to an old hello opens nothing.
+fn session_number(recoveries: u64) -> u64 {
+    recoveries << 32 | u64::from(std::process::id())
 }
 
 impl Session {
-    /// Sends a request.
-    pub(super) fn call(&self, request: &Request) -> Result<Call<'_>> {
-        self.view().check_alive()?;
-        let (id, (caller, deliveries)) = (self.link.new_id(), mpsc::channel());
-        let runs_command = matches!(request, Request::Exec { .. });
-        let waits_for_guest = runs_command || matches!(request, Request::ConsoleInput { .. });
-        let deadline = (!waits_for_guest).then(|| Instant::now() + REPLY_LIMIT);
-        let call = Call { session: self, id, deliveries, deadline, runs_command };
-        self.link.callers().insert(id, caller);
-        self.link.send(id, request)?;
-        Ok(call)
-    }
-
-    /// Asks what a partition did.
-    pub fn why(&self, partition: &str) -> Result<Why> {
-        match self.ask(Request::Why { partition: partition.into() })? {
-            Answer::Reply(Reply::Why(why)) => Ok(*why),
-            other => Err(unexpected(other)),
-        }
-    }
-
-    /// Asks for the gates that a partition owns or calls.
-    pub fn gates(&self, partition: &str) -> Result<Vec<Gate>> {
-        match self.ask(Request::Gates { partition: partition.into() })? {
-            Answer::Reply(Reply::Gates(gates)) => Ok(gates),
-            other => Err(unexpected(other)),
-        }
-    }
-
-    /// Asks for the machine's devices.
-    pub fn devices(&self) -> Result<Devices> {
-        devices::gather(|request| self.ask(request))
-    }
-
-    fn ask(&self, request: Request) -> Result<Answer> {
-        let mut call = self.call(&request)?;
-        loop {
-            if let Some(Delivery::Reply(result)) = call.next()? {
-                return result.map(Answer::Reply).map_err(Failure::operation);
-            }
+    /// Takes the next step towards an open session, if there is none. It can be repeated, as the
+    /// supervisor may not be listening yet.
+    pub(super) fn greet(&self) {
+        let view = self.view();
+        if !view.greeted {
+            let session = session_number(view.recoveries);
+            self.link.post(&Request::Hello { version: VERSION, session });
+        } else if view.recovering {
+            let id = *self.link.roll_call().get_or_insert_with(|| self.link.new_id());
+            let _ = self.link.send(id, &Request::List);
         }
     }
 
@@ -182,7 +140,7 @@ impl Session {
                     Ok(Ok(message)) => self.file(message),
                     Ok(Err(error @ DecodeError::Unknown(id))) => {
                         let error = Error { kind: ErrorKind::Internal, message: error.to_string() };
-                        self.link.deliver(id, Delivery::Reply(Err(error)));
+                        self.answer(id, Err(error));
                     }
                     _ => {}
                 }
@@ -192,14 +150,47 @@ impl Session {
 
     fn file(&self, message: Message) {
         match message {
-            Message::Reply { result: Ok(Reply::Hello { .. }), .. } => {
-                self.update(|view| view.greeted = true);
+            Message::Reply { result: Ok(Reply::Hello { session, .. }), .. } => {
+                if session == session_number(self.view().recoveries) {
+                    self.update(|view| view.greeted = true);
+                    self.greet();
+                }
             }
-            Message::Reply { id, result } => self.link.deliver(id, Delivery::Reply(result)),
+            Message::Reply { id, result } if *self.link.roll_call() == Some(id) => {
+                if let Ok(Reply::List(partitions)) = result {
+                    self.link.roll_call().take();
+                    self.update(|view| view.reconcile(partitions));
+                }
+            }
+            Message::Reply { id, result } => self.answer(id, result),
+            Message::Event(Event::Recovered { restarts }) => self.recover(restarts),
             Message::Event(Event::ExecOutput { exec, stream, data }) => {
                 self.link.deliver(exec, Delivery::Output(stream, data));
             }
             Message::Event(event) => self.update(|view| view.apply(event)),
         }
+    }
+
+    fn answer(&self, id: RequestId, result: std::result::Result<Reply, Error>) {
+        // The client has its answer before the end of the operation can end the machine.
+        self.update(|view| {
+            if let Ok(Reply::Outcome(outcome)) = &result {
+                outcome.partitions.iter().for_each(|it| view.introduce(&it.name));
+            }
+            self.link.deliver(id, Delivery::Reply(result));
+            view.finish(id);
+        });
+    }
+
+    fn recover(&self, restarts: u64) {
+        self.update(|view| {
+            // The event is repeated until the hello arrives.
+            if restarts > view.recoveries {
+                (view.recoveries, view.greeted, view.recovering) = (restarts, false, true);
+                self.link.roll_call().take();
+                self.link.callers().drain().for_each(|(_, it)| _ = it.send(Delivery::Forgotten));
+            }
+        });
+        self.greet();
     }
 }

@@ -4,21 +4,26 @@
 //! command is a [`Client`] on the owner's control socket. The link's reader only ever files what it
 //! receives, and each client has a thread of its own, so no client can hold up another.
 
+mod call;
 mod client;
 mod control;
 mod devices;
 mod folder;
 mod history;
 mod link;
+mod operate;
 mod owner;
 mod serial;
 mod server;
 mod session;
 #[cfg(test)]
 mod tests;
+mod upload;
+mod view;
 
 pub use client::{Client, unexpected};
 pub use control::{Answer, Ask, Since};
 pub use folder::{Home, MachineName};
 pub use owner::{Outcome, Owner, on_signals};
-pub use session::{Ending, Record, Session};
+pub use session::{Ending, Session};
+pub use view::{Record, Serial, View};

@@ -50,7 +50,8 @@ impl Owner<'_> {
         let (emulator, link) = Launch { run_folder: claim.path(), ..self.launch }.start()?;
         let log = File::open(emulator.serial_log()).cannot("open the machine's log")?;
 
-        let session = Arc::new(Session::new(Link::new(link.writer), self.partitions.clone()));
+        let writer = Link::new(link.writer, self.launch.platform == Platform::Bochs);
+        let session = Arc::new(Session::new(writer, self.partitions.clone()));
         spawn(&session, |session| session.listen(link.reader));
         spawn(&session, move |session| signals.iter().for_each(|n| session.end(Ending::Signal(n))));
         server::start(listener, session.clone());
@@ -111,8 +112,8 @@ impl Owner<'_> {
                 session.update(|view| view.fault = Some(fault));
             } else if timed_out {
                 session.end(Ending::TimedOut);
-            } else if !greeted && elapsed >= next_hello {
-                session.link.greet();
+            } else if elapsed >= next_hello {
+                session.greet();
                 next_hello = elapsed + (elapsed / 8).min(Duration::from_secs(1));
             }
         }

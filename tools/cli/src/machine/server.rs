@@ -1,11 +1,12 @@
 //! Serves the control socket. Each client has a thread, which is all that it can block.
 
 use super::control::{Answer, Ask, Connection, Since, VERSION};
-use super::link::{Delivery, TICK};
-use super::{Ending, Session};
+use super::link::{Delivery, TICK, silence};
+use super::upload::Window;
+use super::{Ending, Record, Session, View};
 use crate::failure::{Failure, Result};
 use crate::text::sanitize;
-use cloison_protocol::{ErrorKind, Request, Stream};
+use cloison_protocol::{ErrorKind, Reply, Request, Stream};
 use std::os::unix::net::UnixListener;
 use std::{io, sync::Arc, thread, time::Duration};
 
@@ -31,10 +32,15 @@ pub fn start(listener: UnixListener, session: Arc<Session>) {
 
 fn serve(session: &Session, client: &mut Connection) -> io::Result<()> {
     client.send(&VERSION)?;
+    let mut upload = Window::new(session);
     loop {
         let last = match client.receive()? {
             Ask::Stop => Ok(stop(session)),
-            Ask::Relay(request) => relay(session, client, &request),
+            Ask::Relay(Request::Upload { image, size, offset, data }) => {
+                upload.send(image, size, offset, &data).map(|()| Answer::Reply(Reply::Done))
+            }
+            Ask::Relay(request) => relay(session, client, request),
+            Ask::RestartSupervisor { limit } => restart_supervisor(session, limit),
             Ask::Console { partition, since, follow } => {
                 console(session, client, &partition, since, follow)
             }
@@ -57,11 +63,10 @@ fn stop(session: &Session) -> Answer {
     Answer::Done
 }
 
-fn relay(session: &Session, client: &mut Connection, request: &Request) -> Result<Answer> {
+fn relay(session: &Session, client: &mut Connection, request: Request) -> Result<Answer> {
     if matches!(request, Request::Hello { .. }) {
         return Err(Failure::operation("Only the machine's owner may open a session."));
     }
-    session.await_boot()?;
     let mut call = session.call(request)?;
     loop {
         match call.next()? {
@@ -76,8 +81,22 @@ fn relay(session: &Session, client: &mut Connection, request: &Request) -> Resul
                 return Ok(Answer::Busy(sanitize(error.message)));
             }
             Some(Delivery::Reply(Err(error))) => return Err(Failure::operation(error)),
+            Some(Delivery::Forgotten) => {
+                let wanted = matches!(call.request(), Request::CrashSupervisor { .. });
+                return if wanted { Ok(Answer::Reply(Reply::Done)) } else { Err(call.forgotten()) };
+            }
         }
     }
+}
+
+fn restart_supervisor(session: &Session, limit: Duration) -> Result<Answer> {
+    session.await_supervisor(limit)?;
+    let before = session.view().recoveries;
+    session.link.post(&Request::CrashSupervisor { steps: 0 });
+    let is_back = |view: &View| view.recoveries > before && !view.recovering;
+    let view = session.wait(limit, |view| is_back(view) || view.is_over());
+    view.check_alive()?;
+    if is_back(&view) { Ok(Answer::Done) } else { Err(silence(limit)) }
 }
 
 fn console(
@@ -89,7 +108,7 @@ fn console(
 ) -> Result<Answer> {
     session.await_boot()?;
     let mut position = 0;
-    let end = session.view().partition(name)?.history.end();
+    let (serial, end) = session.view().partition(name).map(|it| (it.serial, it.history.end()))?;
     if let Since::Prompt = since {
         let prompt = {
             let view = session.view();
@@ -101,10 +120,10 @@ fn console(
     }
     while follow || position < end {
         let view = session.wait(TICK, |view| {
-            let has_news = |it: &super::Record| it.history.end() > position || it.has_ended();
-            view.is_over() || view.partition(name).is_ok_and(has_news)
+            let has_news = |it: &Record| it.history.end() > position || it.has_ended();
+            view.is_over() || view.by_serial(serial).is_none_or(has_news)
         });
-        let record = view.partition(name)?;
+        let Some(record) = view.by_serial(serial) else { break };
         let data = record.history.read(&mut position);
         if data.is_empty() && (record.has_ended() || view.is_over()) {
             let fault = view.fault.as_ref().filter(|_| !record.has_ended());

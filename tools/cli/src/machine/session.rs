@@ -2,10 +2,9 @@
 //!
 //! The lock is never held across I/O, and every change wakes all who wait.
 
-use super::history::{self, History};
 use super::link::Link;
+use super::view::View;
 use crate::failure::{Failure, Result};
-use cloison_protocol::{Event, Partition, State};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -29,114 +28,9 @@ pub struct Session {
     changed: Condvar,
 }
 
-/// The state at one moment.
-#[derive(Debug, Default)]
-pub struct View {
-    pub partitions: Vec<Record>,
-    /// The supervisor has answered a hello.
-    pub greeted: bool,
-    /// The partitions have been started.
-    pub booted: bool,
-    /// What broke the machine. Its histories can still be read.
-    pub fault: Option<String>,
-    pub ending: Option<Ending>,
-    /// The emulator is gone, and the machine's name is free.
-    pub gone: bool,
-    /// How many clients are connected.
-    pub clients: usize,
-}
-
-/// One partition.
-#[derive(Debug, Default)]
-pub struct Record {
-    pub name: String,
-    /// Its latest state, once the supervisor has told it.
-    pub status: Option<Partition>,
-    /// How often it has crashed.
-    pub crashes: u64,
-    pub history: History,
-    /// The position in the guest's output that the next event should have.
-    expected: u64,
-}
-
-impl Record {
-    /// It has stopped for good, and its history is complete.
-    pub fn has_ended(&self) -> bool {
-        self.status.as_ref().is_some_and(|it| it.state != State::Running && !it.restarting)
-    }
-}
-
-impl View {
-    /// Nothing more will come from the supervisor.
-    pub fn is_over(&self) -> bool {
-        self.fault.is_some() || self.ending.is_some()
-    }
-
-    /// Fails if the machine is broken or is being ended.
-    pub fn check_alive(&self) -> Result<()> {
-        match (&self.fault, &self.ending) {
-            (Some(fault), _) => Err(Failure::operation(fault)),
-            (None, Some(_)) => Err(Failure::operation("The machine has been ended.")),
-            (None, None) => Ok(()),
-        }
-    }
-
-    /// The partition that a user named.
-    pub fn partition(&self, name: &str) -> Result<&Record> {
-        self.partitions.iter().find(|record| record.name == name).ok_or_else(|| {
-            let known = crate::text::list(self.partitions.iter().map(|it| &it.name), ", ");
-            Failure::Operation(format!("There is no partition named {name}. There are: {known}."))
-        })
-    }
-
-    fn record(&mut self, name: &str) -> &mut Record {
-        let index = self.partitions.iter().position(|record| record.name == name);
-        let index = index.unwrap_or_else(|| {
-            self.partitions.push(Record { name: name.into(), ..Record::default() });
-            self.partitions.len() - 1
-        });
-        &mut self.partitions[index]
-    }
-
-    pub(super) fn apply(&mut self, event: Event) {
-        match event {
-            Event::Booted => self.booted = true,
-            Event::BootFailed { messages } => {
-                let messages = crate::text::sanitize(messages.join("\n"));
-                self.fault.get_or_insert(format!("The partitions cannot start.\n{messages}"));
-            }
-            Event::State(status) => {
-                let record = self.record(&status.name);
-                let same_stop = |last: &Partition| {
-                    (last.state, last.restarts) == (status.state, status.restarts)
-                };
-                if status.state == State::Crashed && !record.status.as_ref().is_some_and(same_stop)
-                {
-                    record.crashes += 1;
-                }
-                record.status = Some(status);
-            }
-            Event::Console { partition, position, data, .. } => {
-                let record = self.record(&partition);
-                // This counts what the link dropped as well as what the guest overwrote.
-                if position > record.expected {
-                    record.history.append(&history::gap(position - record.expected));
-                }
-                record.history.append(&data);
-                record.expected = position.saturating_add(data.len() as u64);
-            }
-            _ => {}
-        }
-    }
-}
-
 impl Session {
     pub(super) fn new<'a>(link: Link, partitions: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut view = View::default();
-        for name in partitions {
-            view.record(name);
-        }
-        Self { link, view: Mutex::new(view), changed: Condvar::new() }
+        Self { link, view: Mutex::new(View::of(partitions)), changed: Condvar::new() }
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {
@@ -158,6 +52,26 @@ impl Session {
     pub(super) fn await_boot(&self) -> Result<()> {
         let view = self.wait(Duration::MAX, |view| view.booted || view.is_over());
         if view.booted { Ok(()) } else { view.check_alive() }
+    }
+
+    /// Waits until the supervisor takes requests, which it does not while it recovers.
+    pub(super) fn await_supervisor(&self, limit: Duration) -> Result<()> {
+        self.await_boot()?;
+        let view = self.wait(limit, |view| !view.recovering || view.is_over());
+        view.check_alive()?;
+        if view.recovering { Err(super::link::silence(limit)) } else { Ok(()) }
+    }
+
+    /// Ends the machine as finished, unless a client has just begun something.
+    pub fn end_if_idle(&self) -> bool {
+        let mut idle = false;
+        self.update(|view| {
+            idle = view.is_idle();
+            if idle {
+                view.ending.get_or_insert(Ending::Finished);
+            }
+        });
+        idle
     }
 
     /// Has the owner end the machine. The first reason counts.

@@ -30,7 +30,7 @@ impl Rig {
         let (owner, supervisor) = UnixStream::pair().unwrap();
         supervisor.set_read_timeout(Some(PATIENCE)).unwrap();
         supervisor.set_write_timeout(Some(PATIENCE)).unwrap();
-        let session = Arc::new(Session::new(Link::new(owner.try_clone().unwrap()), ["db"]));
+        let session = Arc::new(Session::new(Link::new(owner.try_clone().unwrap(), false), ["db"]));
         server::start(listener, session.clone());
         let reader = session.clone();
         thread::spawn(move || reader.listen(owner));
@@ -74,7 +74,7 @@ impl Rig {
         }
     }
 
-    fn expect(&self, condition: impl Fn(&session::View) -> bool) {
+    fn expect(&self, condition: impl Fn(&View) -> bool) {
         assert!(condition(&self.session.wait(PATIENCE, &condition)));
     }
 }

@@ -8,20 +8,26 @@ use cloison_bundle::MAX_SIZE;
 use cloison_config::{Image, Linux, Source};
 use cloison_host::packages::Kernel;
 use cloison_host::{Cache, linux};
-use cloison_plan::{Error, Size, Subject};
+use cloison_plan::{Error, ImageId, Size, Subject};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-/// Returns each image, or `None` for a file of the user's whose fault is added to `errors`.
-pub fn read(images: &[Image], errors: &mut Vec<Error>) -> Result<Vec<Option<Vec<u8>>>> {
+/// Returns each image, or `None` for a file of the user's whose fault is added to `errors`, and
+/// for one that is not `wanted`.
+pub fn read(
+    images: &[Image],
+    wanted: impl Fn(ImageId) -> bool,
+    errors: &mut Vec<Error>,
+) -> Result<Vec<Option<Vec<u8>>>> {
     let mut room = MAX_SIZE;
     let mut file = |path: &Path, subject| {
         read_file(path, subject, &mut room).map_err(|error| errors.push(error)).ok()
     };
     let cached = |path: &Path| fs::read(path).cannot(format_args!("read {}", path.display()));
-    let read_one = |image: &Image| {
+    let read_one = |(index, image): (usize, &Image)| {
         Ok(match &image.source {
+            _ if !wanted(ImageId(index)) => None,
             Source::File(path) => file(path, image.subject),
             Source::Echo => Some(embedded::ECHO.into()),
             Source::Bench => Some(embedded::BENCH.into()),
@@ -36,7 +42,7 @@ pub fn read(images: &[Image], errors: &mut Vec<Error>) -> Result<Vec<Option<Vec<
             }
         })
     };
-    images.iter().map(read_one).collect()
+    images.iter().enumerate().map(read_one).collect()
 }
 
 /// How a config names a source.

@@ -3,15 +3,18 @@
 //! Whatever can be known before the boot is refused here, by the same loader and planner that the
 //! supervisor runs, and all of it at once.
 
+mod addition;
 mod gates;
 mod images;
+mod kernels;
+
+pub use addition::Addition;
 
 use crate::failure::{Context, Failure, Result};
 use crate::{embedded, output};
 use cloison_bundle::{Bundle, Writer};
 use cloison_config::Config;
 use cloison_host::{Iommu, Launch, Platform};
-use cloison_loader::{Boot, Kernel};
 use cloison_plan::{ImageId, Plan, System, VirtualMachine};
 use std::path::{Path, PathBuf};
 
@@ -27,6 +30,8 @@ pub struct Prepared {
     pub bundle: Vec<u8>,
     /// The one that QEMU is to emulate.
     pub iommu: Option<Iommu>,
+    /// The machine without its room to spare.
+    smallest: VirtualMachine,
     has_linux: bool,
     /// What is wrong with the config on a platform that has no IOMMU to offer.
     without_iommu: Option<Failure>,
@@ -48,22 +53,10 @@ impl Prepared {
 
     fn new(mut config: Config, path: &Path) -> Result<Self> {
         let mut errors = Vec::new();
-        let images = images::read(&config.images, &mut errors)?;
+        let images = images::read(&config.images, |_| true, &mut errors)?;
         gates::scan(&mut config, &images, &mut errors);
         let Config { system, machine: asked, .. } = &config;
-        let image = |id: ImageId| images[id.0].as_deref();
-
-        let mut is_linux = vec![false; system.partitions.len()];
-        for (index, partition) in system.partitions.iter().enumerate() {
-            let Some(kernel) = image(partition.kernel) else { continue };
-            let boot = Boot::new(kernel, partition.memory)
-                .initrd(partition.initrd.and_then(image))
-                .cmdline(partition.cmdline.as_deref());
-            match boot.check() {
-                Ok(_) => is_linux[index] = Kernel::parse(kernel).is_ok_and(|it| it.is_linux()),
-                Err(error) => errors.push(error.in_partition(index, &partition.name)),
-            }
-        }
+        let is_linux = kernels::check(system, |_| true, &images, &mut errors);
 
         let iommu = Iommu::among(&asked.qemu_args)?.or(match asked.iommu {
             None | Some(cloison_config::Iommu::Intel) => Some(Iommu::Intel),
@@ -80,7 +73,8 @@ impl Prepared {
         let writer = Writer::new(embedded::SUPERVISOR).map_err(Failure::operation)?;
         let bundle = writer.write(system, &images).map_err(Failure::usage)?;
         let overhead = Bundle::parse(&bundle).map_err(Failure::operation)?.overhead();
-        let machine = VirtualMachine::to_fit(system, overhead, asked.cpus, asked.memory);
+        let smallest = VirtualMachine::to_fit(system, overhead, asked.cpus, asked.memory);
+        let machine = VirtualMachine::with_room(system, overhead, asked.cpus, asked.memory);
         let plan = match machine.plan(system, overhead) {
             Ok(plan) if errors.is_empty() => plan,
             plan => {
@@ -100,6 +94,7 @@ impl Prepared {
             qemu_args: config.machine.qemu_args,
             plan,
             machine,
+            smallest,
             bundle,
             iommu,
             has_linux: is_linux.contains(&true),
@@ -111,11 +106,24 @@ impl Prepared {
         self.system.partitions.iter().map(|partition| partition.name.as_str()).collect()
     }
 
+    /// The machine, with as much of its room to spare as `platform` can give.
+    fn size_on(&self, platform: Platform) -> Result<VirtualMachine> {
+        let (least, most) = (self.smallest, self.machine);
+        platform.check_size(least.cpus.into(), least.memory)?;
+        let fits = |cpus: u16, memory| platform.check_size(cpus.into(), memory).is_ok();
+        let cpus = (least.cpus..=most.cpus).rfind(|&cpus| fits(cpus, least.memory));
+        let mut sizes = (least.memory..=most.memory).rev().step_by(1 << 20);
+        let memory = sizes.find(|&memory| fits(least.cpus, memory));
+        Ok(VirtualMachine {
+            cpus: cpus.unwrap_or(least.cpus),
+            memory: memory.unwrap_or(least.memory),
+        })
+    }
+
     /// How to start it on `platform`, unless that cannot make such a machine. The owner fills in
     /// the folder, and keeps the time itself, so as to say what was unfinished.
     pub fn launch(&self, platform: Platform) -> Result<Launch<'_>> {
-        let (cpus, memory) = (self.machine.cpus.into(), self.machine.memory);
-        platform.check_size(cpus, memory)?;
+        let VirtualMachine { cpus, memory } = self.size_on(platform)?;
         if let (Platform::Bochs, Some(refusal)) = (platform, &self.without_iommu) {
             output::note("Bochs has no IOMMU. QEMU has one: use `--on qemu`.");
             return Err(refusal.clone());
@@ -133,7 +141,7 @@ impl Prepared {
             hypervisor: embedded::HYPERVISOR,
             bundle: &self.bundle,
             bochs_boot: embedded::BOCHS_BOOT,
-            cpus,
+            cpus: cpus.into(),
             memory,
             iommu: self.iommu,
             qemu_args: &self.qemu_args,

@@ -21,3 +21,13 @@ pub fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> 
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { "-".into() } else { items.join(separator) }
 }
+
+/// A number of bytes, rounded down to a tenth of its unit: "512M", "1.5G".
+pub fn bytes(bytes: u64) -> String {
+    let units = [(40, "T"), (30, "G"), (20, "M"), (10, "K")];
+    let (shift, unit) = units.into_iter().find(|it| bytes >> it.0 != 0).unwrap_or((0, ""));
+    match (u128::from(bytes) * 10) >> shift {
+        tenths if tenths % 10 == 0 => format!("{}{unit}", tenths / 10),
+        tenths => format!("{}.{}{unit}", tenths / 10, tenths % 10),
+    }
+}

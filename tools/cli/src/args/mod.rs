@@ -1,5 +1,9 @@
 //! The command line. Its names are a promise to users' scripts.
 
+mod operation;
+
+pub use operation::{Limit, Resize};
+
 use crate::machine::MachineName;
 use clap::builder::PossibleValue;
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -58,7 +62,7 @@ pub enum Command {
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<String>,
     },
-    /// Count exits and refusals by reason
+    /// Count exits and refusals by reason, and the CPU time and memory used
     Stats {
         /// One partition instead of all
         name: Option<String>,
@@ -72,7 +76,43 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Look at the machine's real devices
+    /// Add a config's partitions to the running machine
+    Create {
+        /// The config; its [machine] table is ignored
+        file: PathBuf,
+        /// One of its partitions instead of all
+        name: Option<String>,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Stop a partition, hung or not, and free all that it owns
+    Destroy {
+        /// The partition
+        name: String,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Boot a partition again, at its present size
+    Restart {
+        /// The partition, or `supervisor`
+        name: String,
+        /// Returns at once, and has the supervisor crash this many steps later.
+        #[arg(long, hide = true, value_name = "N")]
+        after_steps: Option<u32>,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Change a partition's CPUs or memory while it runs
+    Resize(Resize),
+    /// Print the log of every change
+    Events {
+        /// Keep printing until the machine ends
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List and move the machine's real devices
     #[command(subcommand)]
     Device(Device),
     /// Measure the hypervisor
@@ -110,6 +150,29 @@ pub struct Run {
 pub enum Device {
     /// List them with their owners, isolation groups and reset methods
     List(Format),
+    /// Give a device to a partition, taking it from its owner if it has one
+    Move {
+        /// Its name or its PCI address
+        device: String,
+        /// Its next owner
+        #[arg(long, value_name = "NAME")]
+        to: String,
+        /// At the deadline, take it even if its owner has not let go, which may crash that guest
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Take a device from its owner, and leave it free
+    Release {
+        /// Its name or its PCI address
+        device: String,
+        /// At the deadline, take it even if its owner has not let go, which may crash that guest
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        limit: Limit,
+    },
 }
 
 #[derive(Debug, Subcommand)]
@@ -189,12 +252,16 @@ impl ValueEnum for OnOrNative {
 const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Reads a time such as `90s` or `1m 30s`. A bare number counts seconds.
-fn parse_timeout(text: &str) -> Result<Duration, String> {
+fn parse_time(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    match seconds.or_else(|| humantime::parse_duration(text).ok()) {
-        Some(time) if !time.is_zero() && time <= MAX_TIMEOUT => Ok(time),
-        Some(_) => Err("it must be above zero and at most ten years; omit it for no limit".into()),
-        None => Err("write a time such as 90s, 5m or 1h".into()),
+    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    time.ok_or_else(|| "write a time such as 90s, 5m or 1h".into())
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    match parse_time(text)? {
+        time if !time.is_zero() && time <= MAX_TIMEOUT => Ok(time),
+        _ => Err("it must be above zero and at most ten years; omit it for no limit".into()),
     }
 }
 
