@@ -30,6 +30,8 @@ pub enum Verdict {
     PciAddress,
     /// PCI configuration data, at this offset in the addressed word.
     PciData(u16),
+    /// Tell the supervisor to look at the partition's replies.
+    Kick,
     /// Stop the partition, which has powered off.
     PowerOff,
     /// Restart the partition.
@@ -56,6 +58,7 @@ pub fn decide(number: u16, size: u8, written: Option<u8>) -> Verdict {
         (FAST_RESET, 1, Some(value)) if value & 1 != 0 => Verdict::Reset,
         (_, 1, Some(value)) if (number, value) == KEYBOARD_RESET => Verdict::Reset,
         (port::PVPANIC, 1, Some(value)) if value & PANICKED != 0 => Verdict::Panic,
+        (port::EVENTS, _, Some(_)) => Verdict::Kick,
         (port::PVPANIC, 1, _) => Verdict::Constant(PANICKED.into()),
         (port::SLEEP_CONTROL | port::SLEEP_STATUS | port::EVENTS | port::RESET, _, _) => {
             Verdict::Constant(0)

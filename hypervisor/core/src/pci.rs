@@ -1,6 +1,6 @@
 //! The configuration space of a virtual PCI function (PCI Local Bus 3.0, chapter 6).
 //!
-//! BARs can be sized but not moved, so nothing that a guest writes here changes a mapping.
+//! Nothing that a guest writes here changes a mapping.
 
 use crate::{high, low, memory_map::overlap};
 use cloison_abi::GuestPhys;
@@ -106,7 +106,7 @@ impl WordWrite {
 /// The six BAR registers of a function.
 #[derive(Default)]
 pub struct Bars {
-    /// What each register reads as: normally, and while it is being sized.
+    /// What each register holds, and which of its bits are an address.
     values: [(u32, u32); 6],
     sizing: AtomicU32,
 }
@@ -115,7 +115,7 @@ impl Bars {
     /// Adds a memory BAR at `index`, whose size is a power of two.
     pub fn with(mut self, index: usize, address: GuestPhys, size: u64, flags: u32) -> Self {
         let mask = size.wrapping_neg();
-        let halves = [(low(address.0) | flags, low(mask) | flags), (high(address.0), high(mask))];
+        let halves = [(low(address.0) | flags, low(mask)), (high(address.0), high(mask))];
         let count = if flags & BAR_64 != 0 { 2 } else { 1 };
         self.values
             .iter_mut()
@@ -134,8 +134,23 @@ impl Bars {
     /// The register at `offset`.
     pub fn read(&self, offset: u16) -> u32 {
         let index = offset.wrapping_sub(offset::BAR_0) / 4;
-        let Some(&(normal, sized)) = self.values.get(usize::from(index)) else { return 0 };
-        if self.sizing.load(SeqCst) >> index & 1 != 0 { sized } else { normal }
+        let Some(&(value, mask)) = self.values.get(usize::from(index)) else { return 0 };
+        if self.sizing.load(SeqCst) >> index & 1 != 0 { value | mask } else { value }
+    }
+
+    /// A write that moves a BAR, as it would on a real function.
+    pub fn relocate(&mut self, write: WordWrite) {
+        let index = write.offset.wrapping_sub(offset::BAR_0) / 4;
+        if let Some((value, mask)) = self.values.get_mut(usize::from(index)) {
+            *value = write.merge(*value, *mask);
+        }
+    }
+
+    /// Where the BAR at `index` is.
+    pub fn address(&self, index: u16) -> GuestPhys {
+        let [first, second] = [index, index + 1].map(|index| self.read(offset::BAR_0 + index * 4));
+        let upper = if first & BAR_64 != 0 { second } else { 0 };
+        GuestPhys(u64::from(upper) << 32 | u64::from(first & !0xf))
     }
 
     /// Ones in all the address bits start sizing a register, and any other value ends that.

@@ -1,14 +1,14 @@
 //! Channels: pages that several partitions map, and a doorbell between them.
 
 use crate::machine::Machine;
-use crate::partition::Partition;
+use crate::partition::{Partition, Shootdown};
 use cloison_abi::channel::{SLOTS, WINDOW, WINDOW_SIZE};
 use cloison_abi::hypercall::{Error, MAX_MAP_SIZE};
 use cloison_abi::{BLOCK_SIZE, ChannelId, HostPhys, PAGE_SIZE, set::Set};
-use cloison_hypervisor_core::{paging::Access, paging::Tlb, to_usize};
+use cloison_hypervisor_core::{paging::Access, to_usize};
 use cloison_ledger::{Block, Owned, Owner};
-use core::sync::atomic::{AtomicU16, Ordering::SeqCst};
-use spin::{Once, mutex::TicketMutex};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::SeqCst};
+use spin::mutex::TicketMutex;
 
 /// No channel has this id.
 const UNUSED: u16 = u16::MAX;
@@ -19,13 +19,28 @@ pub struct Channel {
     ends: Set,
     /// Its blocks and its size in bytes, unless the slot is vacant.
     memory: TicketMutex<Option<(Owned<Block>, u64)>>,
-    /// Set once a gate has it for good: whether that is as code, which nothing may map to write.
-    kept: Once<bool>,
+    /// How many [`Kept`]s there are, and whether they are for code, which nothing may map to write.
+    keepers: AtomicU32,
+    is_code: AtomicBool,
+}
+
+/// A channel that a gate uses, and that cannot be destroyed until this is dropped.
+pub struct Kept {
+    channel: &'static Channel,
+    /// Its address and its size.
+    pub extent: (HostPhys, u64),
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        self.channel.keepers.fetch_sub(1, SeqCst);
+    }
 }
 
 impl Channel {
     pub fn vacant(id: ChannelId) -> Self {
-        Self { id, ends: Set::default(), memory: TicketMutex::default(), kept: Once::new() }
+        let (ends, memory, keepers, is_code) = Default::default();
+        Self { id, ends, memory, keepers, is_code }
     }
 
     pub fn create(
@@ -62,7 +77,7 @@ impl Channel {
         }
         if slot.load(SeqCst) != UNUSED
             || self.ends.contains(partition.id.0)
-            || self.kept.get() == Some(&true)
+            || self.is_kept_as(true)
         {
             return Err(Error::Taken);
         }
@@ -81,12 +96,19 @@ impl Channel {
             .ok_or(Error::NotFound)
     }
 
+    fn is_kept_as(&self, code: bool) -> bool {
+        self.keepers.load(SeqCst) != 0 && self.is_code.load(SeqCst) == code
+    }
+
     /// Keeps it for a gate, as code or as data.
-    pub fn keep(&self, as_code: bool) -> Result<(HostPhys, u64), Error> {
+    pub fn keep(&'static self, as_code: bool) -> Result<Kept, Error> {
         let (extent, mapped) = (self.extent()?, self.ends.iter().next().is_some());
-        (!(as_code && mapped) && *self.kept.call_once(|| as_code) == as_code)
-            .then_some(extent)
-            .ok_or(Error::Taken)
+        if as_code && mapped || self.is_kept_as(!as_code) {
+            return Err(Error::Taken);
+        }
+        self.is_code.store(as_code, SeqCst);
+        self.keepers.fetch_add(1, SeqCst);
+        Ok(Kept { channel: self, extent })
     }
 
     /// The partition stays an end, which keeps the memory, until all its CPUs have flushed.
@@ -113,20 +135,10 @@ impl Channel {
     }
 
     pub fn destroy(&self) -> Result<(), Error> {
-        if self.ends.iter().next().is_some() || self.kept.is_completed() {
+        if self.ends.iter().next().is_some() || self.keepers.load(SeqCst) != 0 {
             return Err(Error::WrongState);
         }
         self.memory.lock().take().map(drop).ok_or(Error::NotFound)
-    }
-}
-
-/// The TLBs of a partition that may be running. What was unmapped may be used again only after
-/// [`Partition::is_synchronized`].
-struct Shootdown<'a>(&'a Machine, &'a Partition);
-
-impl Tlb for Shootdown<'_> {
-    fn flush(&mut self) {
-        self.1.synchronize(self.0);
     }
 }
 

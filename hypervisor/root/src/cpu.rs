@@ -7,6 +7,7 @@
 use crate::arch::{apic::Message, state, traps};
 use crate::memory::{Window, root};
 use crate::{gate::Views, machine::Machine};
+use cloison_abi::hypercall::Error;
 use cloison_abi::status::{Activity, EXIT_COUNTERS, ExitReason, Sample};
 use cloison_abi::{ApicId, CpuId, GateId};
 use cloison_ledger::Cleaning;
@@ -46,6 +47,10 @@ pub struct Cpu {
     pub views: TicketMutex<Option<Views>>,
     pub cleaning: TicketMutex<Option<Cleaning<CpuId>>>,
     pub startup_page: AtomicU8,
+    /// It has been told to join its partition, and has not left since.
+    pub joined: AtomicBool,
+    /// It is to leave, although the partition may be running.
+    pub dismissed: AtomicBool,
     requests: AtomicU8,
     called: AtomicBool,
     exits: [AtomicU64; EXIT_COUNTERS],
@@ -61,6 +66,8 @@ impl Cpu {
             views: TicketMutex::default(),
             cleaning: TicketMutex::default(),
             startup_page: AtomicU8::default(),
+            joined: AtomicBool::default(),
+            dismissed: AtomicBool::default(),
             requests: AtomicU8::default(),
             called: AtomicBool::default(),
             exits: Default::default(),
@@ -79,6 +86,21 @@ impl Cpu {
         if !self.called.swap(true, SeqCst) {
             machine.apic.send(self.apic_id, Message::Nmi);
         }
+    }
+
+    /// The supervisor prepares this CPU, which is parked, for [`Requests::JOIN`].
+    pub fn enlist(&self) {
+        self.take(Requests::INIT | Requests::STARTUP | Requests::NMI);
+        self.dismissed.store(false, SeqCst);
+        self.joined.store(true, SeqCst);
+    }
+
+    /// The supervisor calls this CPU out of its partition. `Busy` until it has left.
+    pub fn dismiss(&self, machine: &Machine) -> Result<(), Error> {
+        if !self.dismissed.swap(true, SeqCst) {
+            self.call(machine, Requests::empty());
+        }
+        if self.joined.load(SeqCst) { Err(Error::Busy) } else { Ok(()) }
     }
 
     /// This CPU leaves a request for itself.

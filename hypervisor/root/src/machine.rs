@@ -2,12 +2,13 @@
 //! exit reads them without a lock.
 
 use crate::arch::{self, apic::LocalApic, apic::Message};
+use crate::memory::pool;
 use crate::{channel::Channel, cpu::Cpu, device::Devices, gate::Gate, partition::Partition};
 use alloc::{boxed::Box, vec::Vec};
 use cloison_abi::hypercall::Error;
 use cloison_abi::machine::supervisor::EVENT_VECTOR;
 use cloison_abi::{ApicId, ChannelId, CpuId, HostPhys, MAX_CHANNELS, Name, PartitionId};
-use cloison_abi::{GateId, gate::MAX_GATES, info::Features};
+use cloison_abi::{GateId, gate::MAX_GATES, info::Features, set::Set, switchboard::Switchboard};
 use cloison_guard::{cpuid, msr};
 use cloison_hypervisor_core::paging::Format;
 use cloison_ledger::{Block, Ledger, Origin};
@@ -56,6 +57,7 @@ pub struct Machine {
     pub channels: Box<[Channel]>,
     pub gates: Box<[Gate]>,
     pub features: Features,
+    pub switchboard: &'static Switchboard,
     pub cpu_ledger: Ledger<CpuId>,
     pub memory_ledger: Ledger<Block>,
     pub devices: Devices,
@@ -73,6 +75,7 @@ impl Machine {
         let find = |id| cpus.iter().find(|cpu| cpu.apic_id == ApicId(id)).map(|cpu| cpu.id);
         let under_qemu =
             arch::has_feature(1, 2, 31) && arch::cpuid(0x4000_0000, 0)[1].to_le_bytes() == *b"TCGT";
+        let switchboard = pool::leak_aligned(size_of::<Switchboard>().next_power_of_two() as u64);
         let mut features = Features::empty();
         features.set(Features::MWAIT, arch::has_feature(1, 2, 3));
         features.set(Features::VMFUNC, controls.vmfunc);
@@ -93,6 +96,8 @@ impl Machine {
             channels: (0..).take(MAX_CHANNELS).map(|id| Channel::vacant(ChannelId(id))).collect(),
             gates: (0..).take(MAX_GATES).map(|id| Gate::vacant(GateId(id))).collect(),
             features,
+            // SAFETY: the memory is zeroed, aligned and never freed, and the type is all atomic numbers.
+            switchboard: unsafe { &*(switchboard.0 as *const Switchboard) },
             cpu_ledger: Ledger::new(cpus.len(), |_| Origin::Usable),
             memory_ledger: memory,
             cpus,
@@ -110,15 +115,22 @@ impl Machine {
         self.cpus.get(usize::from(id.0))
     }
 
-    pub fn create_partition(&self, name: Name) -> Result<&Partition, Error> {
+    pub fn create_partition(&self, caller: &Cpu, name: Name) -> Result<&Partition, Error> {
         let partition =
             self.partitions.iter().find(|slot| slot.is_vacant()).ok_or(Error::Exhausted)?;
-        partition.create(name)?;
+        partition.create(caller, name)?;
         Ok(partition)
     }
 
-    /// Tells the supervisor, which runs on the first CPU, to look at the partitions.
-    pub fn notify_supervisor(&self) {
-        self.apic.send(self.cpus[0].apic_id, Message::Fixed(EVENT_VECTOR));
+    pub fn supervisor(&self) -> &Partition {
+        &self.partitions[usize::from(PartitionId::SUPERVISOR.0)]
+    }
+
+    /// Puts `member` in a set of the switchboard, and interrupts the supervisor if it is new there.
+    pub fn notify_supervisor(&self, set: &Set, member: u16) {
+        // A partition's events have flags of their own, which make them rare.
+        if set.insert(member) || core::ptr::eq(set, &self.switchboard.events) {
+            self.apic.send(self.cpus[0].apic_id, Message::Fixed(EVENT_VECTOR));
+        }
     }
 }

@@ -165,7 +165,9 @@ numbered! {
         /// another partition has part of its group or its line, `Denied` if it is unconfined
         /// without consent or cannot hide its pin, and `Exhausted` if its BARs do not fit. A
         /// running partition, the supervisor included, can get PCI functions only. It may move
-        /// their BARs until it first turns memory decoding on, which is when they appear.
+        /// their BARs until it first turns memory decoding on, which is when they appear. One
+        /// with a BAR that does not start a page is `Denied`. `Busy` until `Settle`, if the
+        /// partition has given up a device.
         AssignDevice = 0x152,
         /// `(partition, device)`: silences and takes a device. From a stopped partition it is dirty at
         /// once, and from a running one after `Settle`. A partition's devices lose bus mastering when
@@ -187,7 +189,7 @@ numbered! {
         /// `(gate, partition, slot, buffer_channel, direct)`: lets a stopped partition call a gate, until
         /// it is destroyed. `direct` is 1 if both have agreed to do without the guard.
         GrantGate = 0x161,
-        /// `(gate, owner)`: lets calls in. An `owner` other than 0 replaces the definition's.
+        /// `(gate)`: lets calls in.
         OpenGate = 0x162,
         /// `(gate)`: aborts the calls that are in it, and makes later ones fail with `Closed`. `Busy`
         /// until no CPU is in it, so repeat it. Nothing else ends a call: a partition that stops, or
@@ -195,6 +197,8 @@ numbered! {
         CloseGate = 0x163,
         /// `(gate)`: removes a gate whose callers have all been destroyed, and lets go of its channels.
         DestroyGate = 0x164,
+        /// `(gate, partition)`: replaces the owner that its definition names.
+        SetGateOwner = 0x165,
     }
 }
 

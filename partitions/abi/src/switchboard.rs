@@ -9,6 +9,8 @@ use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 /// How long a CPU waits for the answer to an access. After that, a read gives ones.
 pub const PATIENCE_MS: u64 = 5000;
+/// How often in a row the supervisor may stop without having worked.
+pub const MAX_STUMBLES: u64 = 5;
 
 /// Found at [`SWITCHBOARD`](crate::machine::supervisor::SWITCHBOARD).
 #[repr(C, align(4096))]
@@ -22,6 +24,9 @@ pub struct Switchboard {
     pub waiting: Set,
     /// How often the supervisor has been started again.
     pub restarts: AtomicU64,
+    /// Rises with `restarts`. The supervisor puts 0 here once it works, and at [`MAX_STUMBLES`] it is
+    /// not started again.
+    pub stumbles: AtomicU64,
     /// The last access that each CPU has forwarded.
     pub accesses: [Forwarded; MAX_CPUS],
 }

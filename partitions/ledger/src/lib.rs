@@ -181,6 +181,16 @@ impl<R: Resource> Owned<R> {
     pub fn count(&self) -> usize {
         self.units.len()
     }
+
+    /// The same units as one value each, so that they can be given up one by one.
+    pub fn split(mut self) -> impl Iterator<Item = Self> {
+        let ledger = self.ledger;
+        core::iter::from_fn(move || {
+            // The closure takes all of `self`, so the units that are never asked for become dirty.
+            let rest = &mut self;
+            rest.units.next().map(|unit| Self { ledger, units: unit..unit + 1 })
+        })
+    }
 }
 
 impl<R: Resource> Drop for Owned<R> {

@@ -4,7 +4,7 @@ mod calibrate;
 pub mod firmware;
 mod handover;
 mod smp;
-mod supervisor;
+pub mod supervisor;
 
 use crate::arch::{self, apic::LocalApic, io_apic, state, traps};
 use crate::device::{Devices, Lines};
@@ -136,7 +136,7 @@ fn boot<V: Vendor>(magic: u32, info: u64) -> &'static Machine {
         machine.cpus.len(),
         machine.clock.tsc_hz / 1000
     );
-    if let Err(error) = supervisor::start(machine, &header, HostPhys(bundle.start), supervisor_ram)
+    if let Err(error) = supervisor::create(machine, header, HostPhys(bundle.start), supervisor_ram)
     {
         fatal!(
             "the supervisor cannot be started ({error:?}). Make the bundle again with `cloison bundle`."

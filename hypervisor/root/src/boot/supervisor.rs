@@ -1,17 +1,24 @@
-//! Makes the first partition from the bundle, by the same steps as the supervisor makes the others.
+//! Makes the first partition from the bundle, by the same steps as the supervisor makes the others,
+//! and starts it again whenever it stops.
 
 use super::handover::peek;
 use crate::machine::Machine;
 use crate::memory::GuestMemory;
-use crate::vendor::Start;
+use crate::{cpu::Requests, partition::AtRest, vendor::Start};
 use cloison_abi::bundle::{Header, MAGIC, VERSION};
 use cloison_abi::device::{DeviceRequest, RequestFlags};
 use cloison_abi::hypercall::Error;
 use cloison_abi::machine::{LOW_RAM_END, slot, supervisor};
+use cloison_abi::status::{Incident, PartitionStatus, StopReason};
+use cloison_abi::switchboard::{MAX_STUMBLES, Switchboard};
 use cloison_abi::{BLOCK_SIZE, HostPhys, Name, PAGE_SIZE};
 use cloison_hypervisor_core::{paging::Access, to_usize};
 use cloison_ledger::Block;
-use core::ops::Range;
+use core::{ops::Range, sync::atomic::Ordering::SeqCst};
+use spin::Once;
+
+/// The bundle's header, where the bundle is, and where the supervisor's base RAM is.
+static SOURCE: Once<(Header, HostPhys, HostPhys)> = Once::new();
 
 /// Checks as much of the bundle as the hypervisor relies on.
 pub fn read_header(bundle: &Range<u64>) -> Header {
@@ -49,16 +56,16 @@ pub fn read_header(bundle: &Range<u64>) -> Header {
 }
 
 /// `ram` is where the supervisor's RAM goes.
-pub fn start(
+pub fn create(
     machine: &'static Machine,
-    header: &Header,
+    header: Header,
     bundle: HostPhys,
     ram: HostPhys,
 ) -> Result<(), Error> {
     let cpu = &machine.cpus[0];
-    let partition = machine.create_partition(Name::new("supervisor").unwrap_or_default())?;
+    let partition = machine.create_partition(cpu, Name::new("supervisor").unwrap_or_default())?;
     cpu.clean(machine, machine.cpu_ledger.begin_cleaning(cpu.id).map_err(|_| Error::Taken)?);
-    partition.assign_cpu(machine, cpu)?;
+    partition.assign_cpu(machine, cpu, cpu)?;
     for block in (0..header.supervisor_memory / BLOCK_SIZE)
         .map(|index| Block::containing(ram + index * BLOCK_SIZE))
     {
@@ -72,6 +79,55 @@ pub fn start(
         Access::ReadOnly,
     )?;
 
+    let switchboard = HostPhys(&raw const *machine.switchboard as u64);
+    partition.map(
+        supervisor::SWITCHBOARD,
+        switchboard,
+        size_of::<Switchboard>() as u64,
+        Access::Data,
+    )?;
+    for (index, slot) in (0..).zip(&machine.partitions) {
+        let size = 2 * PAGE_SIZE;
+        partition.map(supervisor::BOARDS + index * size, slot.board(), size, Access::Data)?;
+    }
+    SOURCE.call_once(|| (header, bundle, ram));
+    load(machine)
+}
+
+/// Its CPU, which runs this, has just left it. All that it was given after boot stays, but devices.
+pub fn restart(machine: &'static Machine) {
+    let (partition, (header, _, ram)) = (machine.supervisor(), SOURCE.wait());
+    let PartitionStatus { stop_reason, stop: Incident { rip, address, .. }, .. } =
+        partition.status();
+    let reason = StopReason::from_number(stop_reason).unwrap_or(StopReason::None);
+    log!("the supervisor has stopped ({reason:?} at {rip:#x}, address {address:#x})");
+    machine.switchboard.restarts.fetch_add(1, SeqCst);
+    if machine.switchboard.stumbles.fetch_add(1, SeqCst) >= MAX_STUMBLES {
+        return log!(
+            "fatal: the supervisor keeps stopping ({reason:?} at {rip:#x}). Please report it."
+        );
+    }
+    partition.release_devices(|_| true, &mut AtRest, drop);
+    partition.space.unmap(supervisor::LOAD_WINDOW.0, BLOCK_SIZE, &mut AtRest);
+    for offset in (0..header.supervisor_memory).step_by(to_usize(PAGE_SIZE)) {
+        machine.cpus[0].window.zero_page(*ram + offset);
+    }
+    // Its one CPU flushes before it enters the guest.
+    machine.cpus[0].take(Requests::SYNCHRONIZE);
+    if let Err(error) = patiently(|| partition.settle(machine)).and_then(|()| load(machine)) {
+        log!("fatal: the supervisor cannot be started again ({error:?}). Please report it.");
+    }
+}
+
+/// Repeats a step that another CPU, or a device, is sure to let through soon.
+fn patiently(step: impl Fn() -> Result<(), Error>) -> Result<(), Error> {
+    core::iter::repeat_with(step).find(|result| *result != Err(Error::Busy)).unwrap_or(Ok(()))
+}
+
+/// Copies its image to its zeroed RAM, gives it its link, and starts it.
+fn load(machine: &'static Machine) -> Result<(), Error> {
+    let (cpu, partition, &(header, bundle, _)) =
+        (&machine.cpus[0], machine.supervisor(), SOURCE.wait());
     let memory = GuestMemory { space: &partition.space, window: &cpu.window };
     let mut buffer = [0; to_usize(PAGE_SIZE)];
     for offset in (0..header.supervisor.size).step_by(buffer.len()) {
@@ -87,16 +143,15 @@ pub fn start(
             header.link_port
         )
     };
-    while link.clean(machine) == Err(Error::Busy) {
-        core::hint::spin_loop();
-    }
+    patiently(|| link.clean(machine))?;
     // The supervisor is trusted with its link where there is no IOMMU.
     let request = DeviceRequest {
         slot: slot::FIRST_DEVICE,
         flags: RequestFlags::UNCONFINED.bits(),
         ..DeviceRequest::default()
     };
-    partition.assign_device(machine, link, request)?;
+    patiently(|| partition.assign_device(machine, link, request))?;
     partition.ports.open(supervisor::DEBUG_PORT, link.pci().is_none());
-    partition.start(machine, cpu, Start::Flat { entry: header.supervisor_entry, ebx: 0, esi: 0 })
+    let start = Start::Flat { entry: header.supervisor_entry, ebx: 0, esi: 0 };
+    patiently(|| partition.start(machine, cpu, start))
 }

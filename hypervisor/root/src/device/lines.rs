@@ -8,7 +8,7 @@ use crate::iommu::{Iommus, Remapper, Route, Source, Target};
 use crate::memory::root;
 use alloc::{vec, vec::Vec};
 use cloison_abi::hypercall::Error;
-use cloison_abi::{HostPhys, PartitionId};
+use cloison_abi::{ApicId, HostPhys, PartitionId};
 use cloison_hypervisor_core::io_apic::{ACTIVE_LOW, LEVEL, MASKED};
 use cloison_ledger::{Ledger, Line, Origin, Owned, Owner};
 
@@ -125,6 +125,13 @@ impl Wire {
             self.route = route.or(self.route.take());
             // The guest cannot see the real remote IRR, so it may have left an interrupt without its EOI.
             (before & !entry & MASKED != 0).then(|| self.end_of_interrupt(entry.to_le_bytes()[0]));
+        }
+    }
+
+    /// Masks the line if it leads to `cpu`.
+    pub fn avoid(&mut self, cpu: ApicId) {
+        if self.route.as_ref().is_some_and(|route| route.cpu == cpu) {
+            self.follow(self.followed | MASKED, || None);
         }
     }
 

@@ -162,7 +162,7 @@ impl Device {
     }
 
     /// Tells the IOMMU what each id of this device may do now. Others of its group may share an id.
-    fn rebind(&self, machine: &Machine, owner: PartitionId) {
+    pub fn rebind(&self, machine: &Machine, owner: PartitionId) {
         let (Some(pci), Some(space)) = (self.pci(), &machine.partitions[usize::from(owner.0)].dma)
         else {
             return;

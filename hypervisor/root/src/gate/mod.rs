@@ -3,28 +3,29 @@
 mod view;
 mod views;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Kept};
 use crate::machine::Machine;
 use crate::partition::Partition;
 use cloison_abi::gate::{CODE, Definition, MAX_DATA_SIZE, MAX_IMAGE_SIZE, SLOTS};
 use cloison_abi::hypercall::Error;
 use cloison_abi::set::Set;
-use cloison_abi::{ChannelId, GateId, HostPhys, PAGE_SIZE};
-use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use spin::Once;
+use cloison_abi::{ChannelId, GateId, PAGE_SIZE};
+use core::sync::atomic::{AtomicU16, AtomicU64, Ordering::SeqCst};
+use spin::mutex::TicketMutex;
 pub use view::View;
 pub use views::{Grant, Views};
 
 struct Parts {
     definition: Definition,
-    /// Each is an address and a size.
-    image: (HostPhys, u64),
-    state: (HostPhys, u64),
+    image: Kept,
+    state: Kept,
 }
 
 pub struct Gate {
     pub id: GateId,
-    parts: Once<Parts>,
+    parts: TicketMutex<Option<Parts>>,
+    /// The partition that is told of its faults.
+    pub owner: AtomicU16,
     /// How often it has been opened and closed, so it is odd while the gate is open.
     changes: AtomicU64,
     /// The partitions that have been granted it.
@@ -33,7 +34,8 @@ pub struct Gate {
 
 impl Gate {
     pub fn vacant(id: GateId) -> Self {
-        Self { id, parts: Once::new(), changes: AtomicU64::default(), callers: Set::default() }
+        let (parts, owner, changes, callers) = Default::default();
+        Self { id, parts, owner, changes, callers }
     }
 
     pub fn create(
@@ -51,16 +53,16 @@ impl Gate {
             (channel(definition.image)?.keep(true)?, channel(definition.state)?.keep(false)?);
         let sound = definition.code_size.is_multiple_of(PAGE_SIZE)
             && definition.entry.wrapping_sub(CODE) < definition.code_size
-            && (definition.code_size..=MAX_IMAGE_SIZE).contains(&image.1)
-            && state.1 <= MAX_DATA_SIZE;
-        sound
-            .then(|| gate.parts.call_once(|| Parts { definition, image, state }))
-            .map(|_| gate)
-            .ok_or(Error::Invalid)
+            && (definition.code_size..=MAX_IMAGE_SIZE).contains(&image.extent.1)
+            && state.extent.1 <= MAX_DATA_SIZE;
+        *gate.parts.lock() =
+            Some(sound.then_some(Parts { definition, image, state }).ok_or(Error::Invalid)?);
+        gate.owner.store(definition.owner.0, SeqCst);
+        Ok(gate)
     }
 
     pub fn definition(&self) -> Option<Definition> {
-        self.parts.get().map(|parts| parts.definition)
+        self.parts.lock().as_ref().map(|parts| parts.definition)
     }
 
     pub fn grant(
@@ -68,28 +70,24 @@ impl Gate {
         machine: &Machine,
         partition: &Partition,
         slot: u64,
-        buffer: &Channel,
+        buffer: &'static Channel,
         direct: bool,
     ) -> Result<(), Error> {
         let (slot, buffer) = (
             u8::try_from(slot).ok().filter(|slot| *slot < SLOTS).ok_or(Error::Invalid)?,
             buffer.keep(false)?,
         );
-        if buffer.1 > MAX_DATA_SIZE {
+        if buffer.extent.1 > MAX_DATA_SIZE {
             return Err(Error::Invalid);
         }
-        partition.require_rest()?;
-        self.callers.insert(partition.id.0);
-        partition.cpus(machine).try_for_each(|cpu| {
-            let mut views = cpu.views.lock();
-            let empty = views.take().map_or_else(|| Views::new(machine.format), Ok)?;
-            views.insert(empty).add(
-                machine.format,
-                Grant { gate: self, slot, direct, buffer },
-                partition,
-                cpu,
-            )
-        })
+        partition.grant(machine, Grant { gate: self, slot, direct, buffer: buffer.extent }, buffer)
+    }
+
+    pub fn destroy(&self, machine: &Machine) -> Result<(), Error> {
+        if self.callers.iter().next().is_some() {
+            return Err(Error::WrongState);
+        }
+        self.close(machine).map(|()| *self.parts.lock() = None)
     }
 
     pub fn is_open(&self) -> bool {

@@ -3,7 +3,7 @@
 //! Only that CPU uses them, and the supervisor changes them only while it is parked.
 
 use super::{Gate, View};
-use crate::{cpu::Cpu, partition::Partition};
+
 use alloc::vec::Vec;
 use cloison_abi::gate::*;
 use cloison_abi::hypercall::Error;
@@ -45,25 +45,19 @@ fn write_stub(view: &View, slot: u8, kind: code::View) {
 }
 
 impl Callee {
-    fn new(format: Format, grant: Grant, partition: &Partition, cpu: &Cpu) -> Result<Self, Error> {
-        let (mut view, parts) =
-            (View::new(format)?, grant.gate.parts.get().ok_or(Error::NotFound)?);
-        let ((image, image_size), code_size) = (parts.image, parts.definition.code_size);
+    fn new(format: Format, grant: Grant, caller: Context) -> Result<Self, Error> {
+        let (mut view, parts) = (View::new(format)?, grant.gate.parts.lock());
+        let parts = parts.as_ref().ok_or(Error::NotFound)?;
+        let ((image, image_size), code_size) = (parts.image.extent, parts.definition.code_size);
+        let (state, state_size) = parts.state.extent;
         view.map(CODE, image, code_size, Access::Code)?;
         view.map(CODE + code_size, image + code_size, image_size - code_size, Access::ReadOnly)?;
-        view.map(STATE, parts.state.0, parts.state.1, Access::Data)?;
+        view.map(STATE, state, state_size, Access::Data)?;
         view.map(BUFFER, grant.buffer.0, grant.buffer.1, Access::Data)?;
         for page in 1..=STACK_SIZE / PAGE_SIZE {
             view.add_page(STACK_TOP - page * PAGE_SIZE, Access::Data)?;
         }
-        let context = Context {
-            caller: partition.id,
-            cpu: cpu.id,
-            reserved: 0,
-            caller_name: partition.name(),
-            buffer_size: grant.buffer.1,
-            state_size: parts.state.1,
-        };
+        let context = Context { buffer_size: grant.buffer.1, state_size, ..caller };
         view.add_page(CONTEXT, Access::ReadOnly)?.write(CONTEXT, context.as_bytes());
         word_at(&view, code::ENTRY_POINTER).store(parts.definition.entry, Relaxed);
         view.add_page(STUBS, Access::Code)?.fill(core::iter::repeat(INT3));
@@ -77,7 +71,7 @@ impl Callee {
 }
 
 impl Views {
-    pub fn new(format: Format) -> Result<Self, Error> {
+    fn new(format: Format) -> Result<Self, Error> {
         let mut guard = View::new(format)?;
         guard.add_page(STUBS, Access::Code)?.fill(core::iter::repeat(INT3));
         guard
@@ -88,19 +82,18 @@ impl Views {
         Ok(Self { guard: guard.finish()?, callees: Vec::new() })
     }
 
+    /// Adds a callee to a CPU's views, which are made if it has none. `caller` says whose they are.
     pub fn add(
-        &mut self,
+        views: &mut Option<Self>,
         format: Format,
         grant: Grant,
-        partition: &Partition,
-        cpu: &Cpu,
+        caller: Context,
     ) -> Result<(), Error> {
-        if self.in_slot(grant.slot.into()).is_some() {
-            return Err(Error::Taken);
-        }
-        self.callees.try_reserve(1).map_err(|_| Error::Exhausted)?;
-        self.callees.push(Callee::new(format, grant, partition, cpu)?);
-        (!grant.direct).then(|| write_stub(&self.guard, grant.slot, code::View::Guard));
+        let earlier = views.take().map_or_else(|| Self::new(format), Ok)?;
+        let Self { guard, callees } = views.insert(earlier);
+        callees.try_reserve(1).map_err(|_| Error::Exhausted)?;
+        callees.push(Callee::new(format, grant, caller)?);
+        (!grant.direct).then(|| write_stub(guard, grant.slot, code::View::Guard));
         Ok(())
     }
 

@@ -20,6 +20,7 @@ use cloison_abi::{BLOCK_SIZE, GuestPhys, HostPhys};
 use cloison_hypervisor_core::paging::{Access, Tlb};
 use cloison_hypervisor_core::{low, to_usize};
 use cloison_ledger::Block;
+use core::sync::atomic::Ordering::SeqCst;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The part of configuration space that holds the command register and the BARs.
@@ -57,11 +58,11 @@ impl<T: Tlb> Caller<'_, T> {
             Call::CleanCpu => self.clean_cpu(self.find_cpu(a)?)?,
 
             Call::CreatePartition => {
-                let partition = machine.create_partition(self.argument(a)?)?;
-                self.cpu.window.zero_page(partition.directory);
-                return Ok(partition.id.0.into());
+                return Ok(machine.create_partition(self.cpu, self.argument(a)?)?.id.0.into());
             }
-            Call::AssignCpu => self.find_other(a)?.assign_cpu(machine, self.find_cpu(b)?)?,
+            Call::AssignCpu => {
+                self.find_other(a)?.assign_cpu(machine, self.cpu, self.find_cpu(b)?)?
+            }
             Call::AssignMemory => self.find_other(a)?.assign_memory(machine, HostPhys(b), c)?,
             Call::OpenWindow => {
                 let block = self.close_window().find_other(a)?.block_to_load(GuestPhys(b))?;
@@ -75,7 +76,32 @@ impl<T: Tlb> Caller<'_, T> {
             Call::StopPartition => {
                 self.find_other(a)?.stop(machine, StopReason::Requested, Incident::default(), None)
             }
-            Call::DestroyPartition => self.close_window().find_other(a)?.destroy(machine)?,
+            Call::DestroyPartition => {
+                self.close_window().find_other(a)?.destroy(machine, self.tlb)?
+            }
+            Call::ReleaseCpu => {
+                self.find_other(a)?.release_cpu(machine, self.cpu, self.find_cpu(b)?)?
+            }
+            Call::PlugMemory => {
+                self.find_partition(a)?.plug_memory(machine, (HostPhys(b), c), GuestPhys(d))?
+            }
+            Call::UnplugMemory => self.close_window().find_partition(a)?.unplug_memory(
+                machine,
+                GuestPhys(b),
+                c,
+                self.tlb,
+            )?,
+            Call::Settle => self.find_partition(a)?.settle(machine)?,
+            Call::FindMemory => {
+                return Ok(self
+                    .find_partition(a)?
+                    .find_memory(GuestPhys(b))
+                    .ok_or(Error::NotFound)?
+                    .0);
+            }
+            Call::ServeDevices => self.find_other(a)?.serve(low(b), GuestPhys(c))?,
+            Call::SendInterrupt => self.find_other(a)?.send_interrupt(machine, b, low(c))?,
+            Call::RaiseEvent => self.find_other(a)?.raise_event(machine),
 
             Call::CreateChannel => {
                 return Ok(Channel::create(machine, HostPhys(a), b)?.id.0.into());
@@ -89,7 +115,7 @@ impl<T: Tlb> Caller<'_, T> {
             Call::PublishDirectory => {
                 let (partition, directory) =
                     (self.find_partition(a)?, self.argument::<cloison_abi::channel::Directory>(b)?);
-                self.cpu.window.write(partition.directory, directory.as_bytes());
+                self.cpu.window.write(partition.directory(), directory.as_bytes());
                 partition.visit(|| partition.ring_doorbell(machine));
             }
 
@@ -98,12 +124,14 @@ impl<T: Tlb> Caller<'_, T> {
 
             Call::DescribeDevice => self.reply(b, c, &self.find_device(a)?.status(machine))?,
             Call::CleanDevice => self.clean_device(self.find_device(a)?)?,
-            Call::AssignDevice => self.find_other(a)?.assign_device(
+            Call::AssignDevice => self.find_partition(a)?.assign_device(
                 machine,
                 self.find_device(b)?,
                 self.argument(c)?,
             )?,
-            Call::ReleaseDevice => self.find_other(a)?.release_device(self.find_device(b)?.id)?,
+            Call::ReleaseDevice => {
+                self.find_partition(a)?.release_device(machine, self.find_device(b)?)?
+            }
             Call::ReadDeviceConfig => {
                 return self.find_word(a, b, 0).map(|(config, at)| config.read(at).into());
             }
@@ -122,6 +150,8 @@ impl<T: Tlb> Caller<'_, T> {
                 e != 0,
             )?,
             Call::OpenGate => self.close_window().find_gate(a)?.open(),
+            Call::SetGateOwner => self.find_gate(a)?.owner.store(self.find_other(b)?.id.0, SeqCst),
+            Call::DestroyGate => self.find_gate(a)?.destroy(machine)?,
             Call::CloseGate => self.find_gate(a)?.close(machine)?,
             _ => return Err(Error::UnknownCall),
         }

@@ -2,9 +2,9 @@
 
 use super::{Domain, Message, SharedUnit, Source, Table, Target};
 use alloc::vec::Vec;
-use cloison_abi::PartitionId;
 use cloison_abi::device::MAX_ROUTES;
 use cloison_abi::machine::LOCAL_APIC;
+use cloison_abi::{ApicId, PartitionId};
 use cloison_hypervisor_core::{low, routes::Routes};
 use spin::mutex::TicketMutex;
 
@@ -21,6 +21,7 @@ pub struct Remapper {
 pub struct Route {
     remapper: &'static Remapper,
     index: u16,
+    pub cpu: ApicId,
     pub message: Message,
 }
 
@@ -71,7 +72,7 @@ impl Remapper {
                 data,
                 pin_entry: u64::from(id) << 56 | u64::from(data),
             };
-            return Some(Route { remapper: self, index: 0, message });
+            return Some(Route { remapper: self, index: 0, cpu: target.cpu, message });
         };
         let (mut routes, mut unit) = (self.routes.lock(), unit.lock());
         // An index that equals the vector is right even where it is not remapped.
@@ -80,7 +81,12 @@ impl Remapper {
         if new {
             unit.set_entry(table, index, Some((target, source)), &self.requesters);
         }
-        Some(Route { remapper: self, index, message: unit.message(table, index, target.cpu) })
+        Some(Route {
+            remapper: self,
+            index,
+            cpu: target.cpu,
+            message: unit.message(table, index, target.cpu),
+        })
     }
 }
 

@@ -1,5 +1,5 @@
 //! The heap. It is sized for the machine at boot. After boot only the supervisor's hypercalls
-//! allocate, and they fail cleanly when it is full.
+//! allocate, and a guest once for each device that it is given. All fail cleanly when it is full.
 
 use alloc::alloc::{GlobalAlloc, Layout, alloc_zeroed, handle_alloc_error};
 use cloison_abi::{BLOCK_SIZE, HostPhys, PAGE_SIZE};

@@ -1,10 +1,10 @@
 //! The devices of the guest's machine, and the registers through which it reaches them.
 
 use super::Partition;
-use crate::{channel, machine::Machine};
+use crate::{channel, cpu::Cpu, machine::Machine};
 use cloison_abi::channel::{self as device, register};
-use cloison_abi::machine::{ECAM, ECAM_SIZE, IO_APIC, pin, slot};
-use cloison_abi::{GuestPhys, PAGE_SIZE, PartitionId};
+use cloison_abi::machine::{ECAM, ECAM_SIZE, IO_APIC, pin, served, slot};
+use cloison_abi::{GuestPhys, PAGE_SIZE, PartitionId, status::ExitReason};
 use cloison_hypervisor_core::pci::{BAR_64, BAR_PREFETCHABLE, Bars, Function, WordWrite};
 use cloison_hypervisor_core::{clock, io_apic::IoApic, low, uart::Uart};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -34,6 +34,10 @@ pub enum Register {
     Absent,
     /// In a page that holds a real device's MSI-X table.
     Trapped(GuestPhys),
+    /// Of a device that the supervisor serves.
+    Served(GuestPhys),
+    /// A write asks the supervisor to look at the partition.
+    Kick,
 }
 
 impl Register {
@@ -43,15 +47,31 @@ impl Register {
             |base: GuestPhys, size| address.0.checked_sub(base.0).filter(|offset| *offset < size);
         (within(IO_APIC, PAGE_SIZE).map(Self::IoApic))
             .or(within(device::REGISTERS, PAGE_SIZE).map(Self::Channels))
-            .or(within(ECAM, ECAM_SIZE).map(Self::PciConfig))
+            .or(within(ECAM, ECAM_SIZE).map(|offset| Self::config(partition, offset)))
             .or(within(AMD_CHIPSET, PAGE_SIZE).map(|_| Self::Absent))
+            .or(within(served::REGISTERS, 32 * served::SLOT_SIZE)
+                .filter(|offset| partition.is_served(offset / served::SLOT_SIZE))
+                .map(|offset| offset % served::SLOT_SIZE >= served::NOTIFY)
+                .map(|notifies| if notifies { Self::Kick } else { Self::Served(address) }))
             .or_else(|| partition.traps(address).then_some(Self::Trapped(address)))
     }
 
-    /// Whether it belongs to a real device, or to a slot for one.
-    pub fn is_real(self) -> bool {
-        matches!(self, Self::Trapped(_))
-            || matches!(self, Self::PciConfig(offset) if offset >> 15 >= slot::FIRST_DEVICE.into())
+    /// The register at an offset in ECAM.
+    fn config(partition: &Partition, offset: u64) -> Self {
+        let is_served = partition.is_served(offset >> 15) && offset >> 12 & 7 == 0;
+        if is_served { Self::Served(ECAM + offset) } else { Self::PciConfig(offset) }
+    }
+
+    /// How an access to it in memory is counted.
+    pub fn reason(self) -> ExitReason {
+        match self {
+            Self::PciConfig(offset) if offset >> 15 < slot::FIRST_DEVICE.into() => {
+                ExitReason::Memory
+            }
+            Self::PciConfig(_) | Self::Trapped(_) => ExitReason::Device,
+            Self::Served(_) | Self::Kick => ExitReason::Served,
+            _ => ExitReason::Memory,
+        }
     }
 }
 
@@ -122,7 +142,13 @@ impl VirtualDevices {
 
 impl Partition {
     /// Carries out an access by one of the partition's own CPUs, and returns what it reads.
-    pub fn access(&self, machine: &Machine, register: Register, operation: Operation) -> u64 {
+    pub fn access(
+        &self,
+        machine: &Machine,
+        cpu: &Cpu,
+        register: Register,
+        operation: Operation,
+    ) -> u64 {
         let devices = &self.devices;
         match (register, operation.written) {
             (Register::Uart(offset), written) => {
@@ -146,7 +172,7 @@ impl Partition {
                     | u64::from(address & 0xfc)
                     | u64::from(byte);
                 if address & CONFIG_ENABLE != 0 {
-                    return self.access_config(machine, offset, operation);
+                    return self.access(machine, cpu, Register::config(self, offset), operation);
                 }
             }
             (Register::PciConfig(offset), _) => {
@@ -154,6 +180,12 @@ impl Partition {
             }
             (Register::Trapped(address), _) => {
                 return self.access_trapped(machine, address, operation).unwrap_or(u64::MAX);
+            }
+            (Register::Served(address), _) => {
+                return self.forward(machine, cpu, address, operation);
+            }
+            (Register::Kick, Some(_)) => {
+                machine.notify_supervisor(&machine.switchboard.kicks, self.id.0)
             }
             (Register::IoApic(offset), None) => {
                 return u64::from(devices.io_apic.read(offset & !3) >> (offset % 4 * 8));
@@ -174,7 +206,7 @@ impl Partition {
                 devices
                     .open_slots
                     .update(SeqCst, SeqCst, |slots| if open { slots | bit } else { slots & !bit });
-                (!devices.slots_announced.swap(true, SeqCst)).then(|| machine.notify_supervisor());
+                self.announce(machine, &devices.slots_announced);
             }
             (Register::Channels(register::PENDING), None) => {
                 return devices.doorbell_pending.swap(false, SeqCst).into();
@@ -236,10 +268,17 @@ impl Partition {
         });
         if self.id == PartitionId::SUPERVISOR {
             printed.then(|| crate::log::byte(value));
-        } else if (printed || drained) && !self.devices.console_announced.swap(true, SeqCst) {
-            machine.notify_supervisor();
+        } else if printed || drained {
+            self.announce(machine, &self.devices.console_announced);
         }
         value
+    }
+
+    /// Raises an event, unless `announced` says that the supervisor has yet to look into the last.
+    fn announce(&self, machine: &Machine, announced: &AtomicBool) {
+        if !announced.swap(true, SeqCst) {
+            machine.notify_supervisor(&machine.switchboard.events, self.id.0);
+        }
     }
 
     /// The supervisor types on the console. Returns how many bytes fitted.

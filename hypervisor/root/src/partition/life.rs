@@ -6,7 +6,7 @@ use crate::{arch, machine::Machine, vendor::Start};
 use cloison_abi::hypercall::Error;
 use cloison_abi::info::PartitionInfo;
 use cloison_abi::status::{Incident, PartitionState, PartitionStatus, StopReason};
-use cloison_abi::{ApicId, MAX_CPUS, PartitionId};
+use cloison_abi::{ApicId, GuestPhys, MAX_CPUS};
 use cloison_hypervisor_core::decode::Bitness;
 use core::sync::atomic::Ordering::SeqCst;
 use zerocopy::IntoBytes;
@@ -20,40 +20,39 @@ impl Partition {
             .filter(|count| *count > 0)
             .ok_or(Error::WrongState)?;
         holdings.start = Some(start);
-        caller.window.write(self.info, self.describe(machine, &holdings, count).as_bytes());
+        self.describe(machine, caller, &holdings);
         self.token.store(arch::random(), SeqCst);
         self.devices.reset();
         *self.record.lock() = PartitionStatus::default();
 
         // No CPU may join before the last run's requests are gone from all of them.
-        self.cpus(machine)
-            .for_each(|cpu| _ = cpu.take(Requests::INIT | Requests::STARTUP | Requests::NMI));
+        self.cpus(machine).for_each(Cpu::enlist);
         self.present.store(count.into(), SeqCst);
         self.set_state(PartitionState::Running);
         self.cpus(machine).for_each(|cpu| cpu.call(machine, Requests::JOIN));
         Ok(())
     }
 
-    fn describe(&self, machine: &Machine, holdings: &Holdings, cpu_count: u16) -> PartitionInfo {
+    /// Writes its info page.
+    pub(super) fn describe(&self, machine: &Machine, caller: &Cpu, holdings: &Holdings) {
         let mut apic_ids = [ApicId(0); MAX_CPUS];
         let cpus = holdings.cpus.iter().filter_map(|cpu| machine.cpu(cpu.first()));
         apic_ids.iter_mut().zip(cpus).for_each(|(id, cpu)| *id = cpu.apic_id);
-        let first_extent = holdings.memory.first();
-        PartitionInfo {
+        let first_block = self.find_memory(GuestPhys(0)).filter(|_| !self.is_confined());
+        let info = PartitionInfo {
             version: cloison_abi::VERSION,
             id: self.id,
-            cpu_count,
+            cpu_count: u16::try_from(holdings.cpus.len()).unwrap_or(0),
             name: holdings.name,
-            memory: holdings.memory_size(),
+            memory: holdings.base_memory,
             tsc_hz: machine.clock.tsc_hz,
             apic_timer_hz: machine.clock.apic_timer_hz,
             tsc_epoch: machine.clock.epoch,
-            dma_offset: first_extent
-                .filter(|_| !self.is_confined())
-                .map_or(0, |extent| extent.first().address().0),
+            dma_offset: first_block.map_or(0, |block| block.0),
             apic_ids,
             features: machine.features.bits(),
-        }
+        };
+        caller.window.write(self.pages, info.as_bytes());
     }
 
     /// How `cpu` begins, if it is the one that boots.
@@ -102,20 +101,13 @@ impl Partition {
     }
 
     /// One of its CPUs has left the guest for good.
-    pub fn leave(&self, machine: &Machine) {
+    pub fn leave(&self, machine: &Machine, cpu: &Cpu) {
+        cpu.joined.store(false, SeqCst);
         if self.present.fetch_sub(1, SeqCst) != 1 {
             return;
         }
         self.silence_devices(machine);
-        if self.id == PartitionId::SUPERVISOR {
-            let PartitionStatus { stop_reason, stop: Incident { rip, address, .. }, .. } =
-                self.status();
-            let reason = StopReason::from_number(stop_reason).unwrap_or(StopReason::None);
-            log!(
-                "fatal: the supervisor has stopped ({reason:?} at {rip:#x}, address {address:#x}). Please report it."
-            );
-        }
         self.set_state(PartitionState::Stopped);
-        machine.notify_supervisor();
+        machine.notify_supervisor(&machine.switchboard.events, self.id.0);
     }
 }

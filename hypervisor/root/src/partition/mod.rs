@@ -5,33 +5,39 @@
 //!    ^------destroy-----'
 //! ```
 //!
-//! What a partition owns changes only while it is stopped and has no [visitor](Partition::visit), so
-//! its exits read that without a lock, and no interrupt that was checked for it can reach a CPU's
-//! next owner.
+//! Its exits read what it owns without a lock. So what it gives up while it runs is first taken out of
+//! their sight, and stays its own until every exit and [visit](Partition::visit) that may have seen it
+//! has ended, and every TLB has been flushed. See [`Partition::settle`].
 
+mod cpus;
 mod devices;
 mod interrupts;
 mod life;
+mod memory;
 mod passthrough;
 mod ports;
 mod resources;
+mod served;
+mod visitors;
 
-use crate::channel::Slots;
+use crate::channel::{Kept, Slots};
+use crate::device::Claim;
+use crate::gate::Grant;
 use crate::memory::pool;
 use crate::vendor::Start;
 use alloc::vec::Vec;
 use cloison_abi::hypercall::Error;
 use cloison_abi::set::Set;
 use cloison_abi::status::{Incident, PartitionState, PartitionStatus, Refusal};
-use cloison_abi::{CpuId, HostPhys, Name, PartitionId};
+use cloison_abi::{CpuId, GuestPhys, HostPhys, Name, PAGE_SIZE, PartitionId};
 use cloison_hypervisor_core::paging::{AddressSpace, Format};
 use cloison_ledger::{Block, Owned};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 pub use devices::{Operation, Register, VirtualDevices};
 use ports::PortBitmap;
-use resources::AtRest;
-pub use resources::explain;
+pub use resources::{AtRest, Shootdown, explain};
 use spin::mutex::{TicketMutex, TicketMutexGuard};
+use visitors::Visitors;
 
 /// The values that stand for what a partition owns. Dropping them returns it to the ledger, dirty.
 #[derive(Default)]
@@ -39,10 +45,25 @@ struct Holdings {
     name: Name,
     /// The first one boots.
     cpus: Vec<Owned<CpuId>>,
-    /// In the order of the guest's addresses.
-    memory: Vec<Owned<Block>>,
+    /// Each block, with the guest's address for it.
+    memory: Vec<(GuestPhys, Owned<Block>)>,
+    /// The bytes of it that were assigned, and not plugged in.
+    base_memory: u64,
+    /// Where its RAM appears in the supervisor, if that serves it devices.
+    mirror: Option<GuestPhys>,
+    /// The gates that it may call, each with its buffer.
+    grants: Vec<(Grant, Kept)>,
     /// How the first CPU begins.
     start: Option<Start>,
+    leaving: Leaving,
+}
+
+/// What a partition has given up, and may still reach. The devices are dropped first.
+#[derive(Default)]
+struct Leaving {
+    devices: Vec<Claim>,
+    memory: Vec<Owned<Block>>,
+    cpus: Vec<Owned<CpuId>>,
 }
 
 #[repr(align(128))]
@@ -56,15 +77,16 @@ pub struct Partition {
     pub slots: Slots,
     /// What a hypercall from ring 3 must show.
     pub token: AtomicU64,
-    /// The pages that the guest reads as its info page and its directory.
-    info: HostPhys,
-    pub directory: HostPhys,
+    /// Four pages in a row: its info page, its notices, its replies and its directory.
+    pages: HostPhys,
+    /// A bit for each PCI slot that the supervisor serves.
+    served: AtomicU32,
     /// The CPUs in `holdings`, for exits to read.
     cpus: Set,
     state: AtomicU32,
     /// The CPUs that have yet to leave since the start.
     present: AtomicU32,
-    visitors: AtomicU32,
+    visitors: Visitors,
     holdings: TicketMutex<Holdings>,
     passthrough: TicketMutex<passthrough::Passthrough>,
     record: TicketMutex<PartitionStatus>,
@@ -82,15 +104,24 @@ impl Partition {
             devices: VirtualDevices::new(),
             slots: Slots::default(),
             token: AtomicU64::default(),
-            info: pool::leak_page(),
-            directory: pool::leak_page(),
+            pages: pool::leak_aligned(4 * PAGE_SIZE),
+            served: AtomicU32::default(),
             cpus: Set::default(),
             state: AtomicU32::new(PartitionState::Vacant as u32),
             present: AtomicU32::default(),
-            visitors: AtomicU32::default(),
+            visitors: Visitors::default(),
             holdings: TicketMutex::default(),
             record: TicketMutex::default(),
         }
+    }
+
+    /// Its notices, which its replies follow.
+    pub fn board(&self) -> HostPhys {
+        self.pages + PAGE_SIZE
+    }
+
+    pub fn directory(&self) -> HostPhys {
+        self.pages + 3 * PAGE_SIZE
     }
 
     fn is(&self, state: PartitionState) -> bool {
@@ -114,29 +145,17 @@ impl Partition {
     pub fn visit<T>(&self, action: impl FnOnce() -> T) {
         // Checking first keeps new visitors away from a stopped partition, so their count drains.
         if self.is_running() {
-            self.visitors.fetch_add(1, SeqCst);
-            self.is_running().then(action);
-            self.visitors.fetch_sub(1, SeqCst);
+            self.visitors.admit(|| self.is_running().then(action));
         }
     }
 
-    /// The right to change the partition, which is had only when nothing else is using it.
+    /// The right to make the changes that need nothing else to be using the partition.
     fn at_rest(&self) -> Result<TicketMutexGuard<'_, Holdings>, Error> {
         match PartitionState::from_number(self.state.load(SeqCst)) {
-            Some(PartitionState::Stopped) if self.visitors.load(SeqCst) == 0 => {
-                Ok(self.holdings.lock())
-            }
+            Some(PartitionState::Stopped) if self.visitors.are_gone() => Ok(self.holdings.lock()),
             Some(PartitionState::Stopped | PartitionState::Stopping) => Err(Error::Busy),
             _ => Err(Error::WrongState),
         }
-    }
-
-    pub fn require_rest(&self) -> Result<(), Error> {
-        self.at_rest().map(drop)
-    }
-
-    pub fn name(&self) -> Name {
-        self.holdings.lock().name
     }
 
     /// Notes something that the guest tried and did not get.

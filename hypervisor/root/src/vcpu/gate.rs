@@ -15,6 +15,7 @@ use cloison_guard::gate::{decide_pinning, hypercall_path};
 use cloison_guard::msr::apic;
 use cloison_hypervisor_core::decode::{Registers, reg::*};
 use cloison_hypervisor_core::low;
+use core::sync::atomic::Ordering::SeqCst;
 
 /// The length of VMFUNC. A RET follows it in each of the caller's stubs.
 const VMFUNC_LENGTH: u64 = 3;
@@ -47,7 +48,7 @@ impl<V: Vendor> Vcpu<V> {
         self.pinned && self.vendor.view() != self.partition.space.root()
     }
 
-    /// Handles any exit from such a view but CPUID.
+    /// Handles an exit from such a view.
     #[cold]
     pub(super) fn exit_while_away(&mut self, exit: OtherExit) {
         let Some(views) = &self.views else { return };
@@ -106,7 +107,8 @@ impl<V: Vendor> Vcpu<V> {
     }
 
     /// Brings the CPU home from wherever it is, with none of the callee's registers.
-    fn fail_call(&mut self, error: Error, address: u64) {
+    #[cold]
+    pub(super) fn fail_call(&mut self, error: Error, address: u64) {
         let Some(views) = &self.views else { return };
         let call = views.guarded_call().or_else(|| views.direct_call(self.vendor.view()));
         if let (Some((callee, _)), Error::Faulted) = (call, error) {
@@ -138,9 +140,7 @@ impl<V: Vendor> Vcpu<V> {
             cpu: self.cpu.id,
             ..Incident::default()
         };
-        let owner = gate
-            .definition()
-            .and_then(|definition| self.machine.partitions.get(usize::from(definition.owner.0)));
+        let owner = self.machine.partitions.get(usize::from(gate.owner.load(SeqCst)));
         owner
             .into_iter()
             .filter(|owner| owner.id != self.partition.id)

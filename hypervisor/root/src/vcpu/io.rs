@@ -42,6 +42,7 @@ impl<V: Vendor> Vcpu<V> {
             Verdict::RtcData => Register::RtcData,
             Verdict::PciAddress => Register::PciAddress,
             Verdict::PciData(byte) => Register::PciData(byte),
+            Verdict::Kick => Register::Kick,
             Verdict::PowerOff => return stop(StopReason::PowerOff),
             Verdict::Reset => return stop(StopReason::Reset),
             Verdict::Panic => return stop(StopReason::Panic),
@@ -51,7 +52,12 @@ impl<V: Vendor> Vcpu<V> {
                 return Continue(u64::MAX);
             }
         };
-        Continue(self.partition.access(self.machine, register, Operation { size, written }))
+        Continue(self.partition.access(
+            self.machine,
+            self.cpu,
+            register,
+            Operation { size, written },
+        ))
     }
 
     /// Does one round of an OUTS. While rounds remain, the guest runs the instruction again.
@@ -103,8 +109,12 @@ impl<V: Vendor> Vcpu<V> {
             return self.stop(StopReason::Undecodable, address.0, 0);
         };
         let written = if let Transfer::Store(value) = access.transfer { Some(value) } else { None };
-        let value =
-            self.partition.access(self.machine, register, Operation { size: access.size, written });
+        let value = self.partition.access(
+            self.machine,
+            self.cpu,
+            register,
+            Operation { size: access.size, written },
+        );
         access.complete(&mut self.registers, value);
         self.vendor.advance(access.length);
         Continue(())

@@ -10,6 +10,7 @@ use crate::cpu::{Cpu, Requests};
 use crate::vendor::{Exit, OtherExit, Start, StartState, Vendor};
 use crate::{gate::Views, memory::GuestMemory};
 use crate::{hypercall, machine::Machine, partition::Partition, partition::Register};
+use cloison_abi::PartitionId;
 use cloison_abi::hypercall::{Call, Error};
 use cloison_abi::status::{Activity, ExitReason, Refusal, StopReason};
 use cloison_guard::hypercall::{credential, decide};
@@ -23,7 +24,7 @@ const INTERRUPT_FLAG: u64 = 1 << 9;
 /// How many exceptions in a row at one instruction are reported as a loop.
 const EXCEPTION_LOOP: u32 = 256;
 
-/// Whether to enter the guest again. A break means an INIT, or that the partition is stopping.
+/// Whether to enter the guest again. A break means an INIT, or that the CPU is to leave.
 type Flow = ControlFlow<()>;
 
 /// The life of a CPU.
@@ -40,11 +41,12 @@ pub fn serve<V: Vendor>(machine: &'static Machine) -> ! {
             cpu.clean(machine, cleaning);
         } else if let State::Owned(Owner::Partition(id)) = machine.cpu_ledger.state(cpu.id) {
             guests = join(machine, cpu, &machine.partitions[usize::from(id.0)], guests);
+            (id == PartitionId::SUPERVISOR).then(|| crate::boot::supervisor::restart(machine));
         }
     }
 }
 
-/// Runs `partition` on this CPU until it stops.
+/// Runs `partition` on this CPU until it stops or gives the CPU up.
 fn join<V: Vendor>(
     machine: &'static Machine,
     cpu: &'static Cpu,
@@ -75,7 +77,7 @@ fn join<V: Vendor>(
                 .contains(Requests::STARTUP);
             let start =
                 first.take().or(startup.then(|| Start::Real(cpu.startup_page.load(SeqCst))));
-            if partition.is_running() { start.map(Some) } else { Some(None) }
+            if partition.keeps(cpu) { start.map(Some) } else { Some(None) }
         });
         // A waiting CPU still collects interrupts, and its timer may still run.
         machine.apic.reset();
@@ -83,7 +85,7 @@ fn join<V: Vendor>(
         vcpu.run(start);
     }
     *cpu.views.lock() = vcpu.views;
-    partition.leave(machine);
+    partition.leave(machine, cpu);
     (vcpu.second, vcpu.vendor)
 }
 
@@ -157,7 +159,7 @@ impl<V: Vendor> Vcpu<V> {
     fn hypercall(&mut self) {
         self.cpu.count(ExitReason::Hypercall);
         if self.is_away() {
-            return self.exit_while_away(OtherExit::Virtualization);
+            return self.fail_call(Error::Faulted, 0);
         }
         let token = || self.partition.token.load(SeqCst);
         let Some(credential) = credential(self.vendor.ring(), self.registers.0[R10], token) else {
@@ -198,12 +200,8 @@ impl<V: Vendor> Vcpu<V> {
         self.cpu.count(match exit {
             OtherExit::ReadMsr => msr::reason(low(self.registers.0[RCX])),
             OtherExit::Port(_) => ExitReason::Port,
-            OtherExit::Memory(fault)
-                if Register::at(self.partition, fault.address).is_some_and(Register::is_real) =>
-            {
-                ExitReason::Device
-            }
-            OtherExit::Memory(_) => ExitReason::Memory,
+            OtherExit::Memory(fault) => Register::at(self.partition, fault.address)
+                .map_or(ExitReason::Memory, Register::reason),
             OtherExit::Nmi | OtherExit::NmiProgress | OtherExit::NmiWindow => ExitReason::Nmi,
             OtherExit::Exception(_) | OtherExit::MachineCheck => ExitReason::Exception,
             OtherExit::ControlRegister
@@ -267,7 +265,7 @@ impl<V: Vendor> Vcpu<V> {
             );
         }
         let requests = self.cpu.take(Requests::INIT | Requests::NMI);
-        if requests.contains(Requests::INIT) || !self.partition.is_running() {
+        if requests.contains(Requests::INIT) || !self.partition.keeps(self.cpu) {
             return Break(());
         }
         if requests.contains(Requests::NMI) {

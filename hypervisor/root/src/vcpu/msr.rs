@@ -2,9 +2,9 @@
 
 use super::Vcpu;
 use crate::arch::{apic::Message, traps::try_read_msr};
-use crate::vendor::{OtherExit, Vendor};
-use cloison_abi::GuestPhys;
+use crate::vendor::Vendor;
 use cloison_abi::status::{ExitReason, Refusal};
+use cloison_abi::{GuestPhys, hypercall::Error};
 use cloison_guard::control::{decide_efer, pat_is_valid};
 use cloison_guard::interrupt::{decide_ipi, ipi_target, logical_id};
 use cloison_guard::msr::{self, Read, Write, X2APIC, apic};
@@ -44,7 +44,7 @@ impl<V: Vendor> Vcpu<V> {
         let (number, value) = (low(self.registers.0[RCX]), self.edx_eax());
         if self.is_away() {
             self.cpu.count(ExitReason::Msr);
-            self.exit_while_away(OtherExit::Virtualization);
+            self.fail_call(Error::Faulted, 0);
         } else if number == X2APIC + apic::COMMAND {
             self.cpu.count(ExitReason::Ipi);
             self.ipi(value);

@@ -5,8 +5,8 @@ use crate::device::Pci;
 use crate::partition::{Operation, Partition};
 use crate::{arch, machine::Machine};
 use cloison_abi::hypercall::Error;
-use cloison_abi::machine::{PCI_WINDOW_32, PCI_WINDOW_32_SIZE, PCI_WINDOW_64, PCI_WINDOW_64_SIZE};
-use cloison_abi::{GuestPhys, HostPhys, PAGE_SIZE, channel};
+use cloison_abi::machine::{PCI_WINDOW_64, PCI_WINDOW_64_SIZE, served};
+use cloison_abi::{ApicId, GuestPhys, HostPhys, PAGE_SIZE, channel};
 use cloison_guard::device::{self as guard, Word};
 use cloison_hypervisor_core::paging::{Access, Tlb};
 use cloison_hypervisor_core::pci::{BAR_64, BAR_PREFETCHABLE, Bars, WordWrite, command, find_room};
@@ -15,6 +15,11 @@ use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 /// Smaller BARs stay below 4 GiB, where firmware and 32-bit guests can reach them.
 const LARGE_BAR: u64 = 32 << 20;
+/// The parts of the guest's two windows that virtual devices leave free.
+const WINDOWS: [Range<u64>; 2] = [
+    channel::REGISTERS.0 + PAGE_SIZE..served::REGISTERS.0,
+    channel::WINDOW.0 + channel::WINDOW_SIZE..PCI_WINDOW_64.0 + PCI_WINDOW_64_SIZE,
+];
 
 pub struct Function {
     pci: &'static Pci,
@@ -22,6 +27,8 @@ pub struct Function {
     /// The guest's addresses for the pages of each of the function's BARs.
     places: [Range<u64>; 6],
     bars: Bars,
+    /// It has been hot-plugged, and its BARs are not mapped yet. Linux chooses their addresses anew.
+    movable: bool,
     has_intx: bool,
     interrupt_line: AtomicU32,
     msi: Msi,
@@ -35,31 +42,22 @@ impl Function {
     /// Places its BARs clear of those of the `others`.
     pub fn new<'a>(
         pci: &'static Pci,
-        slot: u8,
-        pin: Option<u8>,
+        (slot, pin): (u8, Option<u8>),
+        movable: bool,
         others: impl Iterator<Item = &'a Self> + Clone,
     ) -> Result<Self, Error> {
         let (mut places, mut bars) = ([const { 0..0 }; 6], Bars::default());
         for (position, bar) in pci.function.bars.iter().enumerate() {
             let size = bar.size.max(PAGE_SIZE);
-            let window = match bar.flags & BAR_64 != 0
-                && bar.flags & BAR_PREFETCHABLE != 0
-                && size >= LARGE_BAR
-            {
-                true => {
-                    channel::WINDOW.0 + channel::WINDOW_SIZE..PCI_WINDOW_64.0 + PCI_WINDOW_64_SIZE
-                }
-                false => channel::REGISTERS.0 + PAGE_SIZE..PCI_WINDOW_32.0 + PCI_WINDOW_32_SIZE,
-            };
+            let offset = bar.address.0 % PAGE_SIZE;
+            (!movable || offset == 0).then_some(()).ok_or(Error::Denied)?;
+            let is_large = !bar.flags & (BAR_64 | BAR_PREFETCHABLE) == 0 && size >= LARGE_BAR;
+            let window = WINDOWS[usize::from(is_large)].clone();
             let taken = others.clone().flat_map(|other| other.places.clone()).chain(places.clone());
             let start = find_room(window, size, taken).ok_or(Error::Exhausted)?;
             places[position] = start..start + size;
-            bars = bars.with(
-                bar.index.into(),
-                GuestPhys(start + bar.address.0 % PAGE_SIZE),
-                bar.size,
-                bar.flags,
-            );
+            let shown = if movable { size } else { bar.size };
+            bars = bars.with(bar.index.into(), GuestPhys(start + offset), shown, bar.flags);
         }
         let (msi, msix) = (
             Msi::default(),
@@ -70,6 +68,7 @@ impl Function {
             slot,
             places,
             bars,
+            movable,
             has_intx: pin.is_some(),
             interrupt_line: u32::from(pin.unwrap_or(0)).into(),
             msi,
@@ -104,15 +103,38 @@ impl Function {
         })
     }
 
+    /// Maps the BARs where the guest has put them, for good, once all of them lie in its windows. If
+    /// it has put one over another of its own, only it suffers.
+    fn settle_down(&mut self, partition: &Partition) {
+        let mut places = self.places.clone();
+        for (place, bar) in places.iter_mut().zip(&self.pci.function.bars) {
+            let start = self.bars.address(bar.index).0;
+            *place = start..start.saturating_add(place.end - place.start);
+            if !WINDOWS.iter().any(|window| window.start <= place.start && place.end <= window.end)
+            {
+                return;
+            }
+        }
+        (self.places, self.movable) = (places, false);
+        let _ = self.map(partition);
+    }
+
     pub fn unmap(&self, partition: &Partition, tlb: &mut impl Tlb) {
-        self.places
-            .iter()
-            .for_each(|place| partition.space.unmap(place.start, place.end - place.start, tlb));
+        for place in self.places.iter().filter(|place| !self.movable && !place.is_empty()) {
+            partition.space.unmap(place.start, place.end - place.start, tlb);
+        }
+    }
+
+    /// Turns off the interrupts that lead to `cpu`, which its partition no longer owns.
+    pub fn avoid(&mut self, machine: &Machine, partition: &Partition, cpu: ApicId) {
+        let context = Context { machine, partition, pci: self.pci };
+        self.msi.avoid(context, cpu);
+        self.msix.avoid(context, cpu);
     }
 
     /// Where `address` lies in the pages of the MSI-X table, if it does.
     pub fn trapped(&self, address: GuestPhys) -> Option<u64> {
-        let pages = &self.pci.function.msix.as_ref()?.pages;
+        let pages = &self.pci.function.msix.as_ref().filter(|_| !self.movable)?.pages;
         let within = |(place, real): (u64, Range<u64>)| {
             Some(real.start.checked_add(address.0.checked_sub(place)?)?)
                 .filter(|at| real.contains(at))
@@ -157,7 +179,10 @@ impl Function {
             return match guard::decide(at, &real.capabilities) {
                 Word::ReadOnly(0) => 0,
                 Word::ReadOnly(mask) => real.config.read(at) & mask,
-                Word::Command if !self.has_intx => real.config.read(at) & !command::INTX_STATUS,
+                Word::Command => {
+                    let pin = if self.has_intx { 0 } else { command::INTX_STATUS };
+                    real.config.read(at) & !pin & !if self.movable { command::MEMORY } else { 0 }
+                }
                 Word::Bar => self.bars.read(at),
                 Word::Interrupt => u32::from(self.has_intx) << 8 | self.interrupt_line.load(SeqCst),
                 Word::Msi(within) => self.msi.read(real.config.read(at - within), within),
@@ -181,7 +206,11 @@ impl Function {
                     real.config.read(at) & writable | command::INTX_DISABLE & !writable,
                     writable,
                 ));
+                if self.movable && write.value & command::MEMORY != 0 {
+                    self.settle_down(partition);
+                }
             }
+            Word::Bar if self.movable => self.bars.relocate(write),
             Word::Bar => self.bars.write(write),
             Word::Interrupt => write.apply(&self.interrupt_line, 0xff),
             Word::Msi(within) => {

@@ -1,21 +1,19 @@
 //! The real devices that a partition owns, and where it finds them in its machine.
 //!
-//! They change only while it is at rest. The lock is shared by nothing but its own CPUs.
+//! The lock is shared by nothing but its own CPUs and the supervisor.
 
 mod function;
 mod msi;
 
-use super::{AtRest, Operation, Partition};
+use super::{AtRest, Operation, Partition, Shootdown};
 use crate::device::{Claim, Device, Kind, Wire};
 use crate::machine::Machine;
 use alloc::vec::Vec;
 use cloison_abi::device::{DeviceFlags, DeviceRequest, RequestFlags};
 use cloison_abi::hypercall::Error;
 use cloison_abi::machine::{pin, slot};
-
-use cloison_abi::{DeviceId, GuestPhys};
-
-use cloison_hypervisor_core::io_apic::EOI;
+use cloison_abi::{ApicId, GuestPhys};
+use cloison_hypervisor_core::{io_apic::EOI, paging::Tlb};
 use cloison_ledger::Line;
 use function::Function;
 
@@ -46,7 +44,13 @@ impl Partition {
         device: &'static Device,
         request: DeviceRequest,
     ) -> Result<(), Error> {
-        let (_at_rest, mut passthrough) = (self.at_rest()?, self.passthrough.lock());
+        let live = self.is_running() && device.pci().is_some();
+        let holdings = if live { self.holdings.lock() } else { self.at_rest()? };
+        if !holdings.leaving.devices.is_empty() {
+            // A CPU could still find the old device at an address that is to have the new one.
+            return Err(Error::Busy);
+        }
+        let mut passthrough = self.passthrough.lock();
         let flags = RequestFlags::from_bits(request.flags).ok_or(Error::Invalid)?;
         let confined = DeviceFlags::DMA_CONFINED | DeviceFlags::INTERRUPTS_CONFINED;
         if !DeviceFlags::from_bits_truncate(device.facts.flags).contains(confined)
@@ -57,7 +61,9 @@ impl Partition {
         let line = match &device.kind {
             Kind::Uart(uart, line) => Some((*line, uart.pin)),
             _ if !(slot::FIRST_DEVICE..32).contains(&request.slot) => return Err(Error::Invalid),
-            _ if passthrough.functions().any(|other| other.slot == request.slot) => {
+            _ if self.is_served(request.slot.into())
+                || passthrough.functions().any(|other| other.slot == request.slot) =>
+            {
                 return Err(Error::Taken);
             }
             Kind::Pci(pci) if !flags.contains(RequestFlags::INTX) => {
@@ -92,9 +98,11 @@ impl Partition {
         };
         let (claim, pin) = (device.claim(machine, self.id)?, line.map(|line| line.1));
         let others = passthrough.assignments.iter().filter_map(|other| other.function.as_ref());
-        let function =
-            device.pci().map(|pci| Function::new(pci, request.slot, pin, others)).transpose()?;
-        if let Some(function) = &function {
+        let function = device
+            .pci()
+            .map(|pci| Function::new(pci, (request.slot, pin), live, others))
+            .transpose()?;
+        if let Some(function) = function.as_ref().filter(|_| !live) {
             function.map(self).inspect_err(|_| function.unmap(self, &mut AtRest))?;
         }
         self.open_ports(device, true);
@@ -109,29 +117,52 @@ impl Partition {
         }
     }
 
-    pub fn release_device(&self, id: DeviceId) -> Result<(), Error> {
-        let _at_rest = self.at_rest()?;
-        (self.release_devices(|device| device.id == id) > 0).then_some(()).ok_or(Error::NotFound)
+    pub fn release_device(&self, machine: &Machine, device: &Device) -> Result<(), Error> {
+        let which = |other: &Device| other.id == device.id;
+        let count = if self.is_running() && device.pci().is_some() {
+            let leaving = &mut self.holdings.lock().leaving.devices;
+            leaving.try_reserve(1).map_err(|_| Error::Exhausted)?;
+            self.release_devices(which, &mut Shootdown(machine, self), |claim| leaving.push(claim))
+        } else {
+            self.at_rest().map(|_holdings| self.release_devices(which, &mut AtRest, drop))?
+        };
+        (count > 0).then_some(()).ok_or(Error::NotFound)
     }
 
-    /// The partition is at rest. Returns how many devices it has lost.
-    pub(super) fn release_devices(&self, which: impl Fn(&Device) -> bool) -> usize {
+    /// Hands the claim of each device that it loses to `keep`, and counts them.
+    pub fn release_devices(
+        &self,
+        which: impl Fn(&Device) -> bool,
+        tlb: &mut impl Tlb,
+        mut keep: impl FnMut(Claim),
+    ) -> usize {
         let Passthrough { assignments, wires } = &mut *self.passthrough.lock();
-        let released = assignments.extract_if(.., |assignment| which(assignment.claim.device)).map(
-            |assignment| {
-                assignment.function.as_ref().inspect(|function| function.unmap(self, &mut AtRest));
-                self.open_ports(assignment.claim.device, false);
-            },
-        );
-        let count = released.count();
+        let had = assignments.len();
+        for Assignment { function, claim, .. } in
+            assignments.extract_if(.., |it| which(it.claim.device))
+        {
+            claim.device.silence();
+            function.inspect(|function| function.unmap(self, tlb));
+            self.open_ports(claim.device, false);
+            keep(claim);
+        }
         wires.retain(|wire| assignments.iter().any(|assignment| assignment.pin == Some(wire.pin)));
         assignments.shrink_to_fit();
         wires.shrink_to_fit();
-        count
+        had - assignments.len()
     }
 
-    pub(super) fn has_devices(&self) -> bool {
-        !self.passthrough.lock().assignments.is_empty()
+    /// Returns when its devices see its RAM as that is mapped now.
+    pub(super) fn flush_devices(&self, machine: &Machine) {
+        let passthrough = self.passthrough.lock();
+        passthrough.assignments.iter().for_each(|it| it.claim.device.rebind(machine, self.id));
+    }
+
+    /// Returns when none of its devices can interrupt `cpu`, which it no longer owns.
+    pub(super) fn close_routes(&self, machine: &Machine, cpu: ApicId) {
+        let mut passthrough = self.passthrough.lock();
+        passthrough.functions().for_each(|function| function.avoid(machine, self, cpu));
+        passthrough.wires.iter_mut().for_each(|wire| wire.avoid(cpu));
     }
 
     /// Whether its devices use its guest-physical addresses.

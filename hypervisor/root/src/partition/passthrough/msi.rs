@@ -8,8 +8,8 @@ use crate::iommu::Route;
 use crate::machine::Machine;
 use crate::partition::{Operation, Partition};
 use alloc::vec::Vec;
-use cloison_abi::hypercall::Error;
 use cloison_abi::status::{Incident, Refusal};
+use cloison_abi::{ApicId, hypercall::Error};
 use cloison_guard::interrupt::decide_msi;
 use cloison_hypervisor_core::pci::{WordWrite, msi};
 use cloison_hypervisor_core::{high, to_usize};
@@ -94,6 +94,14 @@ impl Msi {
         config.read(at);
         self.route = route;
     }
+
+    /// Has its message checked again if that leads to `cpu`.
+    pub fn avoid(&mut self, context: Context, cpu: ApicId) {
+        let route = self.route.as_ref().filter(|route| route.cpu == cpu);
+        if let Some((_, (offset, _))) = route.zip(context.pci.function.capabilities.msi) {
+            self.write(context, 0, WordWrite { offset, value: 0, mask: 0 });
+        }
+    }
 }
 
 struct Entry {
@@ -113,6 +121,18 @@ impl Msix {
             (0..vectors).map(|_| Entry { words: [0, 0, 0, msi::ENTRY_MASKED], route: None }),
         );
         Ok(Self(entries))
+    }
+
+    /// Has each message that leads to `cpu` checked again, by writing its control word as it is.
+    pub fn avoid(&mut self, context: Context, cpu: ApicId) {
+        let table = context.pci.function.msix.as_ref().map_or(0, |table| table.offset);
+        for index in 0..self.0.len() {
+            let Entry { words: [.., control], route } = &self.0[index];
+            if route.as_ref().is_some_and(|route| route.cpu == cpu) {
+                let write = Operation { size: 4, written: Some((*control).into()) };
+                self.access(context, table + index as u64 * ENTRY_SIZE + 12, write);
+            }
+        }
     }
 
     /// An access at `offset` in the pages of the table. Other registers there are reached as they
