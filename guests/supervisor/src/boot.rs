@@ -8,23 +8,34 @@ use crate::devices::{self, Catalog};
 use crate::load::Guest;
 use crate::partition::Partition;
 use crate::platform::refusal;
+use crate::resize::{Estate, Keep};
 use crate::roster::Roster;
 use crate::{Hypervisor, Next, Ring, ledger};
 use alloc::string::{String, ToString};
-use alloc::{format, vec, vec::Vec};
+use alloc::{boxed::Box, format, vec, vec::Vec};
 use cloison_abi::{PartitionId, channel::Kind};
 use cloison_bundle::Bundle;
-use cloison_plan::{Opening, Owner, Plan};
+use cloison_plan::{Opening, Owner, Plan, System};
 use core::{mem, time::Duration};
 
 pub(crate) enum Progress<'a, R> {
     Unfinished(Next),
-    Started(Roster<'a, R>),
+    Started(Box<Roster<'a, R>>),
 }
 
 pub(crate) enum Boot<'a, R> {
-    Cleaning { cleaning: Cleaning, plan: Plan, guests: Vec<Guest<'a>>, gate_files: Vec<&'a [u8]> },
-    Loading { roster: Roster<'a, R>, loaded: usize },
+    Cleaning {
+        cleaning: Cleaning,
+        plan: Plan,
+        guests: Vec<Guest<'a>>,
+        gate_files: Vec<&'a [u8]>,
+        system: &'a System,
+    },
+    Loading {
+        roster: Box<Roster<'a, R>>,
+        loaded: usize,
+    },
+    Started,
 }
 
 impl<'a, R: Ring> Boot<'a, R> {
@@ -70,7 +81,7 @@ impl<'a, R: Ring> Boot<'a, R> {
             return Err(problems);
         }
         let gate_files = system.gates.iter().filter_map(|gate| bundle.image(gate.image)).collect();
-        Ok(Self::Cleaning { cleaning: Cleaning::new(&plan, now), plan, guests, gate_files })
+        Ok(Self::Cleaning { cleaning: Cleaning::new(&plan, now), plan, guests, gate_files, system })
     }
 
     pub(crate) fn step(
@@ -79,27 +90,34 @@ impl<'a, R: Ring> Boot<'a, R> {
         now: Duration,
     ) -> Result<Progress<'a, R>, String> {
         match self {
-            Self::Cleaning { cleaning, plan, guests, gate_files } => {
+            Self::Cleaning { cleaning, plan, guests, gate_files, system } => {
                 match cleaning.step(hypervisor, now)? {
                     Next::Idle => {
                         *self = Self::Loading {
-                            roster: create(hypervisor, plan, mem::take(guests), gate_files)?,
+                            roster: create(
+                                hypervisor,
+                                (system, plan),
+                                mem::take(guests),
+                                gate_files,
+                            )?
+                            .into(),
                             loaded: 0,
                         }
                     }
                     next => return Ok(Progress::Unfinished(next)),
                 }
             }
-            Self::Loading { roster, loaded } => match roster.partitions.get_mut(*loaded) {
-                Some(partition) => {
-                    let ready = roster.gates.prepare(hypervisor, partition.id, now)? == Next::Idle;
-                    *loaded += usize::from(ready && partition.load_some(hypervisor)?);
+            Self::Loading { roster, loaded } if *loaded < roster.partitions.ids().len() => {
+                let id = roster.partitions.ids()[*loaded];
+                let ready = roster.gates.prepare(hypervisor, id, now)? == Next::Idle;
+                *loaded += usize::from(ready && roster.partitions[id].load_some(hypervisor)?);
+            }
+            _ => {
+                if let Self::Loading { mut roster, .. } = mem::replace(self, Self::Started) {
+                    start(hypervisor, &mut roster, now)?;
+                    return Ok(Progress::Started(roster));
                 }
-                None => {
-                    return start(hypervisor, mem::replace(roster, Roster::new()), now)
-                        .map(Progress::Started);
-                }
-            },
+            }
         }
         Ok(Progress::Unfinished(Next::Now))
     }
@@ -107,22 +125,23 @@ impl<'a, R: Ring> Boot<'a, R> {
 
 fn create<'a, R: Ring>(
     hypervisor: &mut impl Hypervisor,
-    plan: &Plan,
+    (system, plan): (&System, &Plan),
     guests: Vec<Guest<'a>>,
     gate_files: &[&'a [u8]],
 ) -> Result<Roster<'a, R>, String> {
-    let mut roster = Roster::new();
-    let Roster { partitions, channels, gates, .. } = &mut roster;
+    let unreadable = refusal("describe", "the machine");
+    let cpus = ledger::cpus(hypervisor).map_err(unreadable)?.len();
+    let keep = Keep::on_heap(Estate::keep_size(cpus));
+    let mut roster = Roster::new(Estate::new(hypervisor, system, keep).map_err(unreadable)?);
+    let Roster { partitions, channels, gates, estate, .. } = &mut roster;
+    estate.reserve.set_aside(plan);
     for (guest, share) in guests.into_iter().zip(&plan.partitions) {
-        let name = guest.description.name.clone();
-        let partition =
-            Partition::create(hypervisor, guest, share).map_err(refusal("create", &name))?;
-        devices::assign(hypervisor, (partition.id, &name), &share.devices)?;
-        partitions.push(partition);
+        partitions.insert(Partition::create(hypervisor, estate, guest, share)?);
     }
     let id_of = |owner| match owner {
         Owner::Supervisor => PartitionId::SUPERVISOR,
-        Owner::Partition(index) => partitions[index].id,
+        Owner::Partition(index) => partitions.ids()[index],
+        Owner::Running(id) => id,
     };
     for channel in &plan.channels {
         let made = match channel.open {
@@ -134,7 +153,7 @@ fn create<'a, R: Ring>(
     for gate in plan.gates.iter().zip(gate_files.iter().copied()) {
         gates.create(hypervisor, channels, gate, id_of)?;
     }
-    for Partition { id, name, .. } in partitions {
+    for Partition { id, name, .. } in partitions.iter() {
         channels
             .publish(hypervisor, *id)
             .map_err(refusal("list the channels of", name.as_str()))?;
@@ -143,20 +162,20 @@ fn create<'a, R: Ring>(
 }
 
 /// Starts all, or leaves none running.
-fn start<'a, H: Hypervisor>(
+fn start<H: Hypervisor>(
     hypervisor: &mut H,
-    mut roster: Roster<'a, H::Ring>,
+    roster: &mut Roster<H::Ring>,
     now: Duration,
-) -> Result<Roster<'a, H::Ring>, String> {
-    let Roster { partitions, channels, gates, .. } = &mut roster;
+) -> Result<(), String> {
+    let Roster { partitions, channels, gates, .. } = roster;
     partitions.iter().try_for_each(|partition| gates.open(hypervisor, channels, partition.id))?;
-    if let Err(problem) = partitions.iter_mut().try_for_each(|p| p.start(hypervisor, channels, now))
-    {
+    let started = partitions.iter_mut().try_for_each(|p| p.start(hypervisor, channels, now));
+    if let Err(problem) = started {
         for partition in partitions.iter().filter(|partition| partition.is_running()) {
             // It may have stopped by itself.
             let _ = hypervisor.stop(partition.id);
         }
         return Err(problem);
     }
-    Ok(roster)
+    Ok(())
 }

@@ -37,6 +37,8 @@ enum Backing {
 
 struct Channel {
     backing: Backing,
+    /// What it has taken from the reserve, if it opens on demand.
+    taken: Option<Extent>,
     name: Name,
     size: u64,
     kind: Kind,
@@ -175,7 +177,15 @@ impl Channel {
             left: false,
         });
         let (name, ends) = (Name::new(&plan.name).ok_or(Error::Invalid)?, ends.collect());
-        Ok(Self { backing: Backing::None, name, size: plan.size, kind, gate_slot: 0, ends })
+        Ok(Self {
+            backing: Backing::None,
+            taken: None,
+            name,
+            size: plan.size,
+            kind,
+            gate_slot: 0,
+            ends,
+        })
     }
 
     fn view(&self, partition: PartitionId) -> Option<View> {

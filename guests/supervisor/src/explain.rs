@@ -5,7 +5,7 @@ use crate::roster::Roster;
 use crate::{Hypervisor, Ring, ledger};
 use alloc::{string::String, vec::Vec};
 use cloison_abi::hypercall::Error;
-use cloison_abi::machine::{self, HIGH_RAM, LOW_RAM_END};
+use cloison_abi::machine::{self};
 use cloison_abi::status::{self, Ownership, PartitionStatus, Refusal, Standing, StopReason};
 use cloison_abi::{
     BLOCK_SIZE, ChannelId, GuestPhys, HostPhys, Name, PAGE_SIZE, PartitionId, channel,
@@ -31,7 +31,7 @@ const FIXED_REGIONS: [(GuestPhys, u64, Region); 9] = [
 impl<R: Ring> Partition<'_, R> {
     pub(crate) fn stats(&self, hypervisor: &mut impl Hypervisor) -> Result<Stats, Error> {
         let mut cpus = Vec::new();
-        for &cpu in &self.cpus {
+        for &cpu in self.holdings.cpus() {
             let counters = (0..).map(ExitCode).zip(hypervisor.cpu(cpu)?.exits);
             cpus.push(CpuStats { cpu: cpu.0, exits: counters.filter(|&(_, n)| n != 0).collect() });
         }
@@ -66,7 +66,7 @@ impl<R: Ring> Roster<'_, R> {
     ) -> Result<Vec<Gate>, Error> {
         let fault = hypervisor.partition(partition.id)?.refusals[Refusal::GateFault as usize];
         let mut inside = Vec::new();
-        for &cpu in partition.cpus.iter().filter(|_| partition.is_running()) {
+        for &cpu in partition.holdings.cpus().iter().filter(|_| partition.is_running()) {
             let status = hypervisor.cpu(cpu)?;
             let is_inside = status.sample.activity == status::Activity::InGate as u32;
             inside.extend(is_inside.then_some((cpu.0, status.gate)));
@@ -151,9 +151,7 @@ impl<R: Ring> Roster<'_, R> {
     fn region(&self, partition: &Partition<R>, address: GuestPhys) -> Region {
         let within =
             |start: GuestPhys, size| address.0.checked_sub(start.0).is_some_and(|n| n < size);
-        let memory = partition.guest.description.memory;
-        let low = memory.min(LOW_RAM_END.0);
-        if within(GuestPhys(0), low) || within(HIGH_RAM, memory - low) {
+        if partition.holdings.is_ram(address) {
             return Region::Ram;
         }
         let entries = self.channels.of(partition.id).map(|view| view.entry);

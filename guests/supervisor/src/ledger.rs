@@ -51,7 +51,7 @@ pub(crate) fn unowned(ownership: Ownership) -> bool {
     matches!(standing, Some(Standing::Free | Standing::Dirty | Standing::Cleaning))
 }
 
-fn memory(hypervisor: &mut impl Hypervisor) -> Result<Vec<MemoryStatus>, Error> {
+pub(crate) fn memory(hypervisor: &mut impl Hypervisor) -> Result<Vec<MemoryStatus>, Error> {
     let (mut runs, mut address) = (Vec::new(), HostPhys(0));
     loop {
         match hypervisor.memory(address) {

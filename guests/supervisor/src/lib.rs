@@ -5,9 +5,11 @@
 //! can make a step long or make the supervisor hold more than a fixed amount for each partition.
 #![no_std]
 #![forbid(unsafe_code)]
+#![allow(dead_code)]
 
 extern crate alloc;
 
+mod accounts;
 mod agent;
 mod aml;
 mod boot;
@@ -15,20 +17,26 @@ mod channels;
 mod cleaning;
 mod console;
 mod devices;
+mod events;
 mod explain;
 mod gates;
 mod ledger;
 mod load;
 mod outbox;
 mod partition;
+mod partitions;
 mod platform;
 mod requests;
+mod reserve;
+mod resize;
 mod roster;
 mod sampling;
 mod schedule;
 mod stuck;
 mod supervisor;
+mod work;
 
 pub use platform::{Broken, Hypervisor, Link, Ring};
+pub use resize::{Board, Elastic};
 pub use schedule::Next;
 pub use supervisor::Supervisor;

@@ -1,15 +1,17 @@
 //! Copies a guest's images into its RAM through the load window, a block at a time.
 
 use crate::Hypervisor;
-use alloc::{format, string::String, vec::Vec};
+use crate::resize::{Holdings, lay_out};
+use alloc::string::String;
 use cloison_abi::hypercall::Error;
 use cloison_abi::{ApicId, BLOCK_SIZE, PartitionId};
-use cloison_loader::{Boot, Contents, Layout, Wire};
-use cloison_plan::{DevicePlan, Location, PartitionPlan};
+use cloison_loader::{Boot, Contents, Layout};
+use cloison_plan::PartitionPlan;
 
-/// What one partition runs. It is laid out once, and can be loaded any number of times.
+/// What one partition runs. It can be loaded any number of times.
 pub(crate) struct Guest<'a> {
     pub(crate) description: cloison_plan::Partition,
+    pub(crate) boot: Boot<'a>,
     layout: Layout<'a>,
     /// The segment that is being loaded, and how much of it has been.
     progress: (usize, u64),
@@ -25,11 +27,23 @@ impl<'a> Guest<'a> {
         share: &PartitionPlan,
         machine: &[ApicId],
     ) -> Result<Self, String> {
-        let wires: Vec<_> = share.devices.iter().filter_map(wire).collect();
-        let layout = boot
-            .layout_with_devices(&share.cpus, machine, &wires)
-            .map_err(|error| format!("Cannot load {}. {error}", description.name))?;
-        Ok(Self { description: description.clone(), layout, progress: (0, 0), pristine: true })
+        let layout = lay_out(description, boot, share, machine)?;
+        Ok(Self {
+            description: description.clone(),
+            boot,
+            layout,
+            progress: (0, 0),
+            pristine: true,
+        })
+    }
+
+    /// Begins again with a new layout, if the partition's CPUs or devices have changed.
+    pub(crate) fn follow(&mut self, holdings: &mut Holdings) -> Result<(), String> {
+        if let Some(layout) = holdings.new_layout(self.boot)? {
+            self.pristine &= self.progress == (0, 0);
+            (self.layout, self.progress) = (layout, (0, 0));
+        }
+        Ok(())
     }
 
     /// Loads a little more, and says whether that was the last.
@@ -68,13 +82,6 @@ impl<'a> Guest<'a> {
     ) -> Result<(), Error> {
         (self.progress, self.pristine) = ((0, 0), false);
         hypervisor.start(partition, self.layout.entry, self.layout.ebx, self.layout.esi)
-    }
-}
-
-fn wire(device: &DevicePlan) -> Option<Wire> {
-    match device.location {
-        Location::Pci(_) => device.intx.map(|(pin, _)| Wire::Intx { slot: device.slot, pin }),
-        Location::Uart(uart) => Some(Wire::Uart(uart.wiring())),
     }
 }
 

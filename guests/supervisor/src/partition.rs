@@ -1,23 +1,23 @@
-//! One partition's life: loaded, started, stopped and started again, on the same CPUs and memory.
+//! One partition's life: loaded, started, stopped and started again with what it owns by then.
 //!
 //! Its devices are reset before each new load, so that none can write to what has been loaded.
 
 use crate::agent::Agent;
 use crate::channels::Channels;
 use crate::console::Console;
-use crate::devices::{self, Resets};
 use crate::gates::Gates;
 use crate::load::Guest;
 use crate::outbox::{Outbox, failure};
 use crate::platform::refusal;
+use crate::resize::{Estate, Holdings};
 use crate::schedule::Backoff;
 use crate::{Hypervisor, Next, Ring};
-use alloc::{format, string::String, vec::Vec};
+use alloc::{format, string::String};
 use cloison_abi::channel::PeerState;
-use cloison_abi::hypercall::{Error, MAX_MAP_SIZE};
+use cloison_abi::hypercall::Error;
 use cloison_abi::status::StopReason;
-use cloison_abi::{CpuId, Name, PartitionId};
-use cloison_plan::{DevicePlan, OnCrash, PartitionPlan};
+use cloison_abi::{Name, PartitionId};
+use cloison_plan::{OnCrash, PartitionPlan};
 use cloison_protocol::{self as protocol, ErrorKind, State, Stop};
 use core::time::Duration;
 
@@ -30,60 +30,43 @@ enum Life {
     Stopped { restart_at: Option<Duration> },
 }
 
-/// The state of a partition's devices.
-enum Equipment {
-    /// It has them, and has not run since they were reset.
-    Fresh,
-    Used,
-    Released(Resets),
-}
-
 pub(crate) struct Partition<'a, R> {
     pub(crate) id: PartitionId,
     pub(crate) name: Name,
-    pub(crate) cpus: Vec<CpuId>,
+    pub(crate) holdings: Holdings,
     pub(crate) guest: Guest<'a>,
     pub(crate) console: Console,
     /// Present while it runs, if it has a channel to the supervisor.
     pub(crate) agent: Option<Agent<R>>,
     pub(crate) stop: Option<Stop>,
     pub(crate) earlier_crash: Option<Stop>,
-    devices: Vec<DevicePlan>,
-    equipment: Equipment,
     life: Life,
     restarts: u32,
     backoff: Backoff,
 }
 
 impl<'a, R: Ring> Partition<'a, R> {
-    /// Makes a stopped partition from clean CPUs and memory. The caller assigns its devices.
+    /// Makes a stopped partition from clean CPUs, memory and devices, which have been set aside.
     pub(crate) fn create(
         hypervisor: &mut impl Hypervisor,
+        estate: &mut Estate,
         guest: Guest<'a>,
         plan: &PartitionPlan,
-    ) -> Result<Self, Error> {
-        let name = Name::new(&guest.description.name).ok_or(Error::Invalid)?;
-        let id = hypervisor.create_partition(name)?;
-        for &cpu in &plan.cpus {
-            hypervisor.assign_cpu(id, cpu)?;
-        }
-        for extent in &plan.memory {
-            for offset in (0..extent.size.div_ceil(MAX_MAP_SIZE)).map(|n| n * MAX_MAP_SIZE) {
-                let size = MAX_MAP_SIZE.min(extent.size - offset);
-                hypervisor.assign_memory(id, extent.start + offset, size)?;
-            }
-        }
+    ) -> Result<Self, String> {
+        let refused = refusal("create", &guest.description.name);
+        let name = Name::new(&guest.description.name).ok_or(Error::Invalid).map_err(refused)?;
+        let id = hypervisor.create_partition(name).map_err(refused)?;
+        let kind = (&guest.description, guest.boot.is_linux());
+        let holdings = Holdings::create(hypervisor, estate, id, kind, plan)?;
         Ok(Self {
             id,
             name,
-            cpus: plan.cpus.clone(),
+            holdings,
             guest,
             console: Console::new(id, name),
             agent: None,
             stop: None,
             earlier_crash: None,
-            devices: plan.devices.clone(),
-            equipment: Equipment::Fresh,
             life: Life::Stopped { restart_at: None },
             restarts: 0,
             backoff: Backoff::default(),
@@ -95,7 +78,7 @@ impl<'a, R: Ring> Partition<'a, R> {
     }
 
     pub(crate) fn has_devices(&self) -> bool {
-        !self.devices.is_empty()
+        !self.holdings.devices().is_empty()
     }
 
     pub(crate) fn restart_at(&self) -> Option<Duration> {
@@ -116,9 +99,9 @@ impl<'a, R: Ring> Partition<'a, R> {
             },
             stop_reason: stop.map(|stop| stop.reason),
             restarting: self.restart_at().is_some(),
-            cpus: self.cpus.iter().map(|cpu| cpu.0).collect(),
-            memory: self.guest.description.memory,
-            devices: self.devices.iter().map(|device| device.name.clone()).collect(),
+            cpus: self.holdings.cpus().iter().map(|cpu| cpu.0).collect(),
+            memory: self.holdings.memory_size(),
+            devices: self.holdings.devices().iter().map(|device| device.name.clone()).collect(),
             restarts: self.restarts,
         }
     }
@@ -130,6 +113,7 @@ impl<'a, R: Ring> Partition<'a, R> {
 
     /// Loads a little more, and says whether it can be started.
     pub(crate) fn load_some(&mut self, hypervisor: &mut impl Hypervisor) -> Result<bool, String> {
+        self.guest.follow(&mut self.holdings)?;
         self.guest.load_some(hypervisor, self.id).map_err(refusal("load", self.name.as_str()))
     }
 
@@ -143,11 +127,11 @@ impl<'a, R: Ring> Partition<'a, R> {
         let view = channels.to_agent(self.id);
         let ring = view.map(|view| hypervisor.open_ring(view.slot, &view.entry));
         let ring = ring.transpose().map_err(refused)?;
+        self.holdings.before_start();
         self.guest.start(hypervisor, self.id).map_err(refused)?;
 
         self.agent = ring.map(|ring| Agent::new(self.name, ring));
         self.life = Life::Running { since: now };
-        self.equipment = Equipment::Used;
         self.restarts = self.restarts.saturating_add(self.stop.is_some().into());
         self.console.announce(self.report());
         Ok(())
@@ -188,9 +172,10 @@ impl<'a, R: Ring> Partition<'a, R> {
         hypervisor: &mut impl Hypervisor<Ring = R>,
         channels: &mut Channels,
         gates: &mut Gates,
+        estate: &mut Estate,
         now: Duration,
     ) {
-        let result = self.renew_devices(hypervisor, now).and_then(|next| {
+        let result = self.holdings.renew(hypervisor, estate, now).and_then(|next| {
             let next = match next {
                 Next::Idle if !channels.has_left_all(self.id) => Next::At(now + DETACH_POLL),
                 Next::Idle => gates.prepare(hypervisor, self.id, now)?,
@@ -218,25 +203,6 @@ impl<'a, R: Ring> Partition<'a, R> {
             }
             self.console.announce(self.report());
         }
-    }
-
-    /// Releases, resets and assigns its devices. [`Next::Idle`] means that they are fresh.
-    fn renew_devices(
-        &mut self,
-        hypervisor: &mut impl Hypervisor,
-        now: Duration,
-    ) -> Result<Next, String> {
-        if let Equipment::Used = self.equipment {
-            let resets = devices::release(hypervisor, self.id, &self.devices, now)?;
-            self.equipment = Equipment::Released(resets);
-        }
-        let Equipment::Released(resets) = &mut self.equipment else { return Ok(Next::Idle) };
-        let next = resets.step(hypervisor, now)?;
-        if next == Next::Idle {
-            devices::assign(hypervisor, (self.id, self.name.as_str()), &self.devices)?;
-            self.equipment = Equipment::Fresh;
-        }
-        Ok(next)
     }
 }
 

@@ -1,5 +1,6 @@
 //! All that the supervisor's logic needs from the machine. No method waits.
 
+use crate::Elastic;
 use alloc::{format, string::String, vec::Vec};
 use cloison_abi::channel::{Directory, Entry};
 use cloison_abi::device::{DeviceRequest, DeviceStatus};
@@ -9,7 +10,7 @@ use cloison_abi::status::{CpuStatus, MachineStatus, MemoryStatus, PartitionStatu
 use cloison_abi::{ChannelId, CpuId, DeviceId, GateId, GuestPhys, HostPhys, Name, PartitionId};
 
 /// The management [calls](cloison_abi::hypercall::Call), and the memory that they map.
-pub trait Hypervisor {
+pub trait Hypervisor: Elastic {
     /// The supervisor's end of a channel.
     type Ring: Ring;
 

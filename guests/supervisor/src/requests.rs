@@ -84,6 +84,10 @@ impl<R: Ring> Roster<'_, R> {
                 self.agents().for_each(|agent| agent.cancel(exec, outbox));
                 Ok(Answer::Now(Reply::Done))
             }
+            Request::Resize(..)
+            | Request::MoveDevice { .. }
+            | Request::Log { .. }
+            | Request::Usage => self.answer_resize(hypervisor, (id, request)),
             _ => Err(unknown_request()),
         }
     }
@@ -91,7 +95,8 @@ impl<R: Ring> Roster<'_, R> {
     /// Forgets the last client, and prepares to tell the new one all that is still known.
     pub(crate) fn new_session(&mut self) {
         self.agents().for_each(Agent::new_session);
-        for partition in &mut self.partitions {
+        self.operations.new_session();
+        for partition in self.partitions.iter_mut() {
             partition.console.new_session(partition.report());
         }
     }

@@ -5,10 +5,13 @@ use crate::console::Chunk;
 use crate::gates::Gates;
 use crate::outbox::{Outbox, failure};
 use crate::partition::Partition;
+use crate::partitions::Partitions;
+use crate::resize::{Estate, Operations};
 use crate::stuck::Watch;
+use crate::work::Work;
 use crate::{Hypervisor, Next, Ring};
 use alloc::{format, vec::Vec};
-use cloison_abi::status::PartitionState;
+use cloison_abi::{PartitionId, set::Set, status::PartitionState};
 use cloison_protocol::{Error, ErrorKind};
 use core::time::Duration;
 
@@ -17,19 +20,26 @@ use core::time::Duration;
 const FAULT_PERIOD: Duration = Duration::from_millis(100);
 
 pub(crate) struct Roster<'a, R> {
-    pub(crate) partitions: Vec<Partition<'a, R>>,
+    pub(crate) partitions: Partitions<'a, R>,
+    pub(crate) estate: Estate,
+    pub(crate) operations: Operations<Work>,
     pub(crate) channels: Channels,
     pub(crate) gates: Gates<'a>,
     pub(crate) watch: Watch,
-    /// The partition that goes first in the next round.
-    turn: usize,
+    /// The partitions that may be waiting for a restart.
+    stopped: Set,
+    /// The id from which the next round begins.
+    turn: u16,
     collect_at: Duration,
 }
 
 impl<'a, R: Ring> Roster<'a, R> {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(estate: Estate) -> Self {
         Self {
-            partitions: Vec::new(),
+            partitions: Partitions::new(),
+            estate,
+            operations: Operations::default(),
+            stopped: Set::default(),
             channels: Channels::default(),
             gates: Gates::default(),
             watch: Watch::default(),
@@ -38,50 +48,46 @@ impl<'a, R: Ring> Roster<'a, R> {
         }
     }
 
-    pub(crate) fn position(&self, name: &str) -> Result<usize, Error> {
-        let names = || self.partitions.iter().map(|partition| partition.name.as_str());
-        names().position(|known| known == name).ok_or_else(|| {
-            let names = names().collect::<Vec<_>>().join(", ");
+    pub(crate) fn position(&self, name: &str) -> Result<PartitionId, Error> {
+        self.partitions.find(name).ok_or_else(|| {
+            let names = self.partitions.iter().map(|partition| partition.name.as_str());
+            let names = names.collect::<Vec<_>>().join(", ");
             let message = format!("No partition is named {name:.64}. The partitions are: {names}.");
             failure(ErrorKind::NoSuchPartition, message)
         })
     }
 
     pub(crate) fn running(&mut self, name: &str) -> Result<&mut Partition<'a, R>, Error> {
-        let index = self.position(name)?;
-        let partition = &mut self.partitions[index];
+        let id = self.position(name)?;
+        let partition = &mut self.partitions[id];
         if partition.is_running() { Ok(partition) } else { Err(partition.not_running()) }
     }
 
-    /// Finds out what the hypervisor's event was about, which it does not say.
+    /// Looks at the partitions that the hypervisor's event was about.
     pub(crate) fn scan(
         &mut self,
         hypervisor: &mut impl Hypervisor,
         now: Duration,
         outbox: &mut Outbox,
     ) {
-        for index in 0..self.partitions.len() {
-            let partition = &mut self.partitions[index];
-            if !partition.is_running() {
+        let events = &hypervisor.switchboard().events;
+        for id in events.iter().map(PartitionId) {
+            events.remove(id.0);
+            let Some(partition) = self.partitions.get_mut(id).filter(|it| it.is_running()) else {
                 continue;
-            }
+            };
             match hypervisor.partition(partition.id) {
                 Ok(status) if status.state == PartitionState::Stopped as u32 => {
                     // Its devices' last faults belong in the record of its stop.
                     let collected = partition.has_devices() && hypervisor.collect_faults().is_ok();
                     let newer = collected.then(|| hypervisor.partition(partition.id).ok());
                     let status = newer.flatten().unwrap_or(status);
-                    let stop = self.explain_stop(hypervisor, &self.partitions[index], &status);
-                    let id = self.partitions[index].id;
+                    let stop = self.explain_stop(hypervisor, &self.partitions[id], &status);
                     self.watch.forget(id);
                     self.gates.stopped(hypervisor, &mut self.channels, id);
-                    self.partitions[index].stopped(
-                        hypervisor,
-                        &mut self.channels,
-                        stop,
-                        now,
-                        outbox,
-                    );
+                    self.partitions[id].stopped(hypervisor, &mut self.channels, stop, now, outbox);
+                    self.stopped.insert(id.0);
+                    self.after_stop(hypervisor, id);
                 }
                 status => {
                     if let Ok(status) = status {
@@ -96,7 +102,7 @@ impl<'a, R: Ring> Roster<'a, R> {
 
     /// Collects faults if that is due, and any partition has a device.
     pub(crate) fn watch_faults(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
-        if !self.partitions.iter().any(Partition::has_devices) {
+        if !self.estate.reserve.any_device_is_held() {
             return Next::Idle;
         }
         if self.collect_at <= now {
@@ -107,16 +113,24 @@ impl<'a, R: Ring> Roster<'a, R> {
         Next::At(self.collect_at)
     }
 
-    /// Works on the restart that has been due for longest, if any is.
+    /// Works on the restart that has been due for longest, if any is. A partition stays stopped
+    /// while an operation on it has its turn.
     pub(crate) fn restart_one(
         &mut self,
         hypervisor: &mut impl Hypervisor<Ring = R>,
         now: Duration,
     ) -> Next {
-        let waiting = self.partitions.iter_mut().filter_map(|p| Some((p.restart_at()?, p)));
-        match waiting.min_by_key(|&(due, _)| due) {
-            Some((due, partition)) if due <= now => {
-                partition.restart(hypervisor, &mut self.channels, &mut self.gates, now);
+        let waiting = self.stopped.iter().map(PartitionId).filter_map(|id| {
+            let Some(due) = self.partitions.get(id).and_then(Partition::restart_at) else {
+                self.stopped.remove(id.0);
+                return None;
+            };
+            (!self.operations.is_busy(self.partitions[id].name.as_str())).then_some((due, id))
+        });
+        match waiting.min() {
+            Some((due, id)) if due <= now => {
+                let Self { partitions, channels, gates, estate, .. } = self;
+                partitions[id].restart(hypervisor, channels, gates, estate, now);
                 Next::Now
             }
             other => Next::at(other.map(|(due, _)| due)),
@@ -132,16 +146,26 @@ impl<'a, R: Ring> Roster<'a, R> {
         now: Duration,
         outbox: &mut Outbox,
     ) -> Next {
-        let (mut next, count) = (Next::Idle, self.partitions.len());
-        for _ in 0..count {
+        let (mut next, mut round) = (Next::Idle, Vec::from_iter(self.partitions.touched.iter()));
+        let earlier = round.partition_point(|&id| id < self.turn);
+        round.rotate_left(earlier);
+        for id in round {
             if !outbox.has_room_for_output() {
                 return Next::Now;
             }
-            let partition = &mut self.partitions[self.turn % count];
-            self.turn = (self.turn + 1) % count;
-            next = next.min(Next::now_if(partition.console.send(hypervisor, chunk, outbox)));
-            if let Some(agent) = &mut partition.agent {
-                next = next.min(agent.relay(now, outbox));
+            self.turn = id + 1;
+            let mut stays = false;
+            if let Some(partition) = self.partitions.get_mut(PartitionId(id)) {
+                let more = partition.console.send(hypervisor, chunk, outbox);
+                next = next.min(Next::now_if(more));
+                if let Some(agent) = &mut partition.agent {
+                    next = next.min(agent.relay(now, outbox));
+                }
+                // A doorbell does not say which agent has rung it.
+                stays = more || partition.agent.is_some();
+            }
+            if !stays {
+                self.partitions.touched.remove(id);
             }
         }
         next

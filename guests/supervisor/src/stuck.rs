@@ -62,7 +62,9 @@ impl<R: Ring> Roster<'_, R> {
                     gates.poison(hypervisor, channels, status.gate, partition.id);
                 }
             }
-            for &cpu in partition.cpus.iter().filter(|_| now >= stopping.since + PATIENCE) {
+            for &cpu in
+                partition.holdings.cpus().iter().filter(|_| now >= stopping.since + PATIENCE)
+            {
                 let stale = hypervisor.cpu(cpu).map(|status| (cpu, status.sample.sequence));
                 // A CPU that has left the partition cannot be asked, and need not be.
                 stopping.asked.extend(hypervisor.sample_cpu(cpu).and(stale));

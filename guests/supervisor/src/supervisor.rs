@@ -28,7 +28,7 @@ const MAX_PROBLEM_LEN: usize = 600;
 
 enum Phase<'a, R> {
     Booting(Boot<'a, R>),
-    Up(Roster<'a, R>),
+    Up(Box<Roster<'a, R>>),
     Failed(Vec<String>),
 }
 
@@ -49,7 +49,7 @@ pub struct Supervisor<'a, H: Hypervisor, L> {
 
 impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
     /// Plans the system in `bundle`, and leaves the rest to the steps. A bundle that could not be
-    /// read is reported like any other failure. `now` is any clock that never goes back.
+    /// read is reported like any other failure. `now` is from the [machine's clock](crate::Elastic::now).
     pub fn new(
         mut hypervisor: H,
         link: L,
@@ -86,8 +86,12 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
 
     /// Does a little of what is due. Call it again as the result says, and after any interrupt.
     pub fn step(&mut self, now: Duration) -> Next {
+        let served = match &mut self.phase {
+            Phase::Up(roster) => roster.serve(&mut self.hypervisor, now),
+            _ => Next::Idle,
+        };
         let heard = self.outbox.has_room_for_replies() && self.listen(now);
-        let mut next = Next::now_if(heard).min(self.boot(now));
+        let mut next = Next::now_if(heard).min(served).min(self.boot(now));
         let scan = self.scan_at.take_if(|due| *due <= now).is_some();
 
         if let Phase::Up(roster) = &mut self.phase {
@@ -95,8 +99,9 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
             if scan {
                 roster.scan(hypervisor, now, outbox);
             }
+            next = next.min(roster.operate(hypervisor, now, outbox));
             next = next.min(roster.watch_faults(hypervisor, now));
-            next = next.min(roster.channels.follow(hypervisor, now));
+            next = next.min(roster.channels.follow(hypervisor, &mut roster.estate.reserve, now));
             next = next.min(roster.watch_calls(hypervisor, now));
             next = next.min(roster.restart_one(hypervisor, now));
             next = next.min(roster.gates.poll(hypervisor, now));
@@ -106,7 +111,14 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
                 next = next.min(roster.relay(hypervisor, &mut self.chunk, now, outbox));
             }
         }
-        next.min(Next::at(self.scan_at)).min(Next::now_if(self.outbox.flush(&mut self.link)))
+        next =
+            next.min(Next::at(self.scan_at)).min(Next::now_if(self.outbox.flush(&mut self.link)));
+        match &mut self.phase {
+            Phase::Up(roster) if next != Next::Now => {
+                next.min(roster.tidy(&mut self.hypervisor, now))
+            }
+            _ => next,
+        }
     }
 
     fn boot(&mut self, now: Duration) -> Next {
@@ -172,9 +184,12 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
             let _ = hypervisor.collect_faults();
         }
         match (&mut self.phase, request) {
-            (_, Request::Devices { first }) => Ok(Answer::Now(Reply::Devices(
-                self.catalog.list(hypervisor, first).map_err(refused)?,
-            ))),
+            (phase, Request::Devices { first }) => {
+                let reserve =
+                    if let Phase::Up(roster) = phase { Some(&roster.estate.reserve) } else { None };
+                let devices = self.catalog.list(hypervisor, first, reserve);
+                Ok(Answer::Now(Reply::Devices(devices.map_err(refused)?)))
+            }
             (_, Request::Machine) => {
                 Ok(Answer::Now(Reply::Machine(ledger::machine(hypervisor).map_err(refused)?)))
             }

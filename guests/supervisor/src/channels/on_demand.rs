@@ -8,12 +8,12 @@
 //! holds at most its own size, so a guest gains nothing by opening and closing in a loop.
 
 use super::{Backing, Channels, End};
-use crate::{Hypervisor, Next, ledger};
+use crate::reserve::Reserve;
+use crate::{Hypervisor, Next};
 use alloc::vec::Vec;
 use cloison_abi::channel::{Kind, State};
 use cloison_abi::hypercall::Error;
 use cloison_abi::{BLOCK_SIZE, PartitionId};
-use cloison_plan::Extent;
 use core::time::Duration;
 
 /// How often to ask whether an end's CPUs have let go of the pages.
@@ -32,7 +32,12 @@ impl Channels {
     }
 
     /// Brings the next channel that is not as its ends want it a step closer to that.
-    pub(crate) fn follow(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
+    pub(crate) fn follow(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        reserve: &mut Reserve,
+        now: Duration,
+    ) -> Next {
         let count = self.all.len();
         let mut round = (0..count).map(|step| (self.turn + step) % count);
         let Some(index) = round.find(|&index| self.is_unsettled(index)) else { return Next::Idle };
@@ -41,8 +46,8 @@ impl Channels {
         let states = |this: &Self| Vec::from_iter(this.all[index].ends.iter().map(|end| end.state));
         let before = states(self);
         (0..before.len()).for_each(|position| self.let_go(hypervisor, index, position));
-        self.release(hypervisor, index);
-        self.admit(hypervisor, index);
+        self.release(hypervisor, reserve, index);
+        self.admit(hypervisor, reserve, index);
         if states(self) != before {
             self.tell(hypervisor, self.all[index].ends.iter());
         }
@@ -90,7 +95,7 @@ impl Channels {
     }
 
     /// Gives up memory that nobody has or waits for.
-    fn release(&mut self, hypervisor: &mut impl Hypervisor, index: usize) {
+    fn release(&mut self, hypervisor: &mut impl Hypervisor, reserve: &mut Reserve, index: usize) {
         let channel = &mut self.all[index];
         let released = match channel.backing {
             Backing::Made(id) if !channel.ends.iter().any(End::is_attached) => {
@@ -100,18 +105,22 @@ impl Channels {
             _ => false,
         };
         if released {
+            channel.taken.take().into_iter().for_each(|extent| reserve.return_memory(extent));
             channel.backing = Backing::None;
             channel.ends.iter_mut().for_each(|end| end.left = false);
         }
     }
 
     /// Attaches the ends that wait, once there is clean memory.
-    fn admit(&mut self, hypervisor: &mut impl Hypervisor, index: usize) {
+    fn admit(&mut self, hypervisor: &mut impl Hypervisor, reserve: &mut Reserve, index: usize) {
         if !self.all[index].ends.iter().any(End::is_waiting) {
             return;
         }
-        let backing = self.provide(hypervisor, index).unwrap_or(Backing::None);
+        let backing = self.provide(hypervisor, reserve, index).unwrap_or(Backing::None);
         let channel = &mut self.all[index];
+        if let Some(extent) = channel.taken.take_if(|_| matches!(backing, Backing::None)) {
+            reserve.return_memory(extent);
+        }
         channel.backing = backing;
         for end in channel.ends.iter_mut().filter(|end| end.is_waiting()) {
             let attached = match backing {
@@ -124,16 +133,23 @@ impl Channels {
             end.state = if attached { State::Open } else { State::NoMemory };
             end.left &= !attached;
         }
-        self.release(hypervisor, index);
+        self.release(hypervisor, reserve, index);
     }
 
     /// The next stage of a channel's memory.
-    fn provide(&self, hypervisor: &mut impl Hypervisor, index: usize) -> Result<Backing, Error> {
-        let channel = &self.all[index];
+    fn provide(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        reserve: &mut Reserve,
+        index: usize,
+    ) -> Result<Backing, Error> {
+        let channel = &mut self.all[index];
         match channel.backing {
             Backing::None => {
                 let size = channel.size.next_multiple_of(BLOCK_SIZE);
-                Ok(Backing::Cleaning(self.choose(hypervisor, size)?, 0))
+                let (extent, dirty) = reserve.take_contiguous(size).ok_or(Error::Exhausted)?;
+                channel.taken = Some(extent);
+                Ok(Backing::Cleaning(extent, if dirty.is_empty() { size } else { 0 }))
             }
             Backing::Cleaning(extent, clean) if clean < extent.size => {
                 hypervisor.clean_memory(extent.start + clean)?;
@@ -145,25 +161,6 @@ impl Channels {
             made @ Backing::Made(_) => Ok(made),
         }
     }
-
-    /// The start of the shortest run that is long enough, has no owner and has not been set aside.
-    fn choose(&self, hypervisor: &mut impl Hypervisor, size: u64) -> Result<Extent, Error> {
-        let mut runs = ledger::inventory(hypervisor)?.memory().to_vec();
-        for channel in &self.all {
-            if let Backing::Cleaning(taken, _) = channel.backing {
-                runs = runs.into_iter().flat_map(|run| without(run, taken)).collect();
-            }
-        }
-        let run = runs.into_iter().filter(|run| run.size >= size).min_by_key(|run| run.size);
-        Ok(Extent { start: run.ok_or(Error::Exhausted)?.start, size })
-    }
-}
-
-/// The parts of `run` below and above `taken`.
-fn without(run: Extent, taken: Extent) -> impl Iterator<Item = Extent> {
-    let parts = [(run.start, run.end().min(taken.start)), (run.start.max(taken.end()), run.end())];
-    let parts = parts.into_iter().filter(|(start, end)| start < end);
-    parts.map(|(start, end)| Extent { start, size: end.0 - start.0 })
 }
 
 impl End {

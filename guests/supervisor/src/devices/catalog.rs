@@ -1,19 +1,18 @@
 //! Answers the request for the list of devices, however the boot has gone.
 
+use crate::reserve::Reserve;
 use crate::{Hypervisor, ledger};
 use alloc::{collections::BTreeMap, string::String, vec::Vec};
 use cloison_abi::device::DeviceStatus;
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::{MachineFlags, Refusal, Standing};
-use cloison_abi::{DeviceId, PartitionId};
+use cloison_abi::{DeviceId, Name, PartitionId};
 use cloison_plan::{Hardware, System};
 use cloison_protocol::{Device, Devices, Faults, Iommu, Location, MAX_DEVICES_PER_REPLY, Owner};
 
 /// What the hypervisor does not know of a device.
 struct Entry {
     name: String,
-    /// The partition that lists it.
-    claimant: Option<String>,
     line: Option<u32>,
 }
 
@@ -27,10 +26,8 @@ impl Catalog {
         let entries = system.devices.iter().filter_map(|device| {
             let mut matches = machine.iter().filter(|hardware| hardware.matches(device.selector));
             let hardware = matches.next().filter(|_| matches.next().is_none())?;
-            let claimant = system.partitions.iter().find(|p| p.devices.contains(&device.name));
             let entry = Entry {
                 name: device.name.clone(),
-                claimant: claimant.map(|partition| partition.name.clone()),
                 line: hardware.line.as_ref().ok().map(|line| line.interrupt),
             };
             Some((hardware.id, entry))
@@ -42,14 +39,18 @@ impl Catalog {
         &self,
         hypervisor: &mut impl Hypervisor,
         first: u16,
+        reserve: Option<&Reserve>,
     ) -> Result<Devices, Error> {
         let flags = MachineFlags::from_bits_retain(hypervisor.machine()?.flags);
         let kinds = [(MachineFlags::VTD, Iommu::Vtd), (MachineFlags::AMD_VI, Iommu::AmdVi)];
         let statuses = ledger::devices(hypervisor)?;
         let page =
             (0..).map(DeviceId).zip(&statuses).skip(first.into()).take(MAX_DEVICES_PER_REPLY);
-        let devices: Vec<_> =
-            page.map(|(id, status)| self.describe(hypervisor, id, status)).collect();
+        let devices: Vec<_> = page
+            .map(|(id, status)| {
+                self.describe(hypervisor, id, status, reserve.and_then(|it| it.holder(id)))
+            })
+            .collect();
         Ok(Devices {
             iommu: kinds.into_iter().find(|&(flag, _)| flags.contains(flag)).map(|(_, kind)| kind),
             total: statuses.len().try_into().or(Err(Error::Invalid))?,
@@ -62,6 +63,7 @@ impl Catalog {
         hypervisor: &mut impl Hypervisor,
         id: DeviceId,
         status: &DeviceStatus,
+        holder: Option<Name>,
     ) -> Device {
         let (entry, port) = (self.0.get(&id), status.port);
         let partition = (status.ownership.standing == Standing::Partition as u16)
@@ -76,11 +78,11 @@ impl Catalog {
             name: entry.map(|entry| entry.name.clone()),
             owner: match partition {
                 Some(PartitionId::SUPERVISOR) => Owner::Supervisor,
-                Some(_) => {
-                    Owner::Partition(entry.and_then(|it| it.claimant.clone()).unwrap_or("?".into()))
+                _ if partition.is_some() || holder.is_some() => {
+                    Owner::Partition(holder.as_ref().map_or("?", Name::as_str).into())
                 }
-                None if ledger::unowned(status.ownership) => Owner::Free,
-                None => Owner::Hypervisor,
+                _ if ledger::unowned(status.ownership) => Owner::Free,
+                _ => Owner::Hypervisor,
             },
             group: status.group.0,
             ties: status.ties,

@@ -59,6 +59,7 @@ pub struct Machine {
     /// By the supervisor's slot.
     pub rings: BTreeMap<usize, Pipes>,
     pub event: bool,
+    pub elastic: crate::fake_elastic::State,
     pub console_reads: usize,
     /// The kinds of call that matter for order, as they were made.
     pub log: Vec<&'static str>,
@@ -95,14 +96,14 @@ impl Machine {
         machine
     }
 
-    fn take(&mut self, start: HostPhys, size: u64, owner: Ownership) {
+    pub fn take(&mut self, start: HostPhys, size: u64, owner: Ownership) {
         assert!(size <= MAX_MAP_SIZE);
         for block in &mut self.blocks[index(start.0)..index(start.0 + size + BLOCK_SIZE - 1)] {
             assert_eq!(std::mem::replace(block, owner), owned(Standing::Free, 0));
         }
     }
 
-    fn guest(&mut self, id: PartitionId) -> &mut Guest {
+    pub fn guest(&mut self, id: PartitionId) -> &mut Guest {
         &mut self.guests[usize::from(id.0)]
     }
 
@@ -110,23 +111,23 @@ impl Machine {
         self.channels.get_mut(&id).unwrap()
     }
 
-    fn device(&mut self, id: DeviceId) -> &mut Device {
+    pub fn device(&mut self, id: DeviceId) -> &mut Device {
         &mut self.devices[usize::from(id.0)]
     }
 
-    fn stopped(&mut self, id: PartitionId) -> &mut Guest {
+    pub fn stopped(&mut self, id: PartitionId) -> &mut Guest {
         assert_eq!(self.guest(id).status.state, PartitionState::Stopped as u32);
         self.guest(id)
     }
 }
 
-fn index(address: u64) -> usize {
+pub fn index(address: u64) -> usize {
     (address / BLOCK_SIZE).try_into().unwrap()
 }
 
 /// The supervisor's view of a [`Machine`].
 pub struct Fake {
-    machine: Rc<RefCell<Machine>>,
+    pub machine: Rc<RefCell<Machine>>,
     /// The block in the load window, which goes back to its guest at the next call.
     window: Option<(PartitionId, u64, Vec<u8>)>,
     /// The same for a channel.
@@ -139,7 +140,7 @@ impl Fake {
         Self { machine: machine.clone(), window: None, channel_window: None, slot: 0 }
     }
 
-    fn get(&mut self) -> RefMut<'_, Machine> {
+    pub fn get(&mut self) -> RefMut<'_, Machine> {
         let mut machine = self.machine.borrow_mut();
         if let Some((id, block, bytes)) = self.window.take() {
             machine.guest(id).ram.insert(block, bytes);
@@ -223,6 +224,7 @@ impl Hypervisor for Fake {
 
     fn assign_memory(&mut self, id: PartitionId, start: HostPhys, size: u64) -> Result<(), Error> {
         self.get().take(start, size, owned(Standing::Partition, id.0));
+        self.get().note_base(id, start, size);
         self.get().stopped(id).memory += size;
         Ok(())
     }

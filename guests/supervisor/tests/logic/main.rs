@@ -6,6 +6,7 @@ mod devices;
 mod exec;
 mod fake;
 mod fake_devices;
+mod fake_elastic;
 mod fake_sharing;
 mod gates;
 mod life;

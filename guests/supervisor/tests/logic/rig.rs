@@ -144,7 +144,13 @@ impl Rig {
     }
 
     pub fn step(&mut self) -> Next {
+        self.machine().elastic.now = self.now;
         if std::mem::take(&mut self.machine.borrow_mut().event) {
+            let machine = self.machine.borrow();
+            for (id, _) in (0..).zip(&machine.guests).skip(1) {
+                machine.elastic.switchboard.events.insert(id);
+            }
+            drop(machine);
             self.supervisor.note_event(self.now);
         }
         let next = self.supervisor.step(self.now);

@@ -25,7 +25,11 @@ pub struct Hypercalls;
 
 impl Hypercalls {
     /// Makes a call that writes to none of the supervisor's memory.
-    fn request<const N: usize>(&mut self, number: Call, arguments: [u64; N]) -> Result<u64, Error> {
+    pub fn request<const N: usize>(
+        &mut self,
+        number: Call,
+        arguments: [u64; N],
+    ) -> Result<u64, Error> {
         // SAFETY: no buffer is written, and the only mapping that a call replaces is the load
         // window, which is not borrowed while `self` is.
         unsafe { call(number, arguments) }
@@ -185,7 +189,7 @@ impl Hypervisor for Hypercalls {
     }
 
     fn open_gate(&mut self, gate: GateId) -> Result<(), Error> {
-        self.request(Call::OpenGate, [gate.0.into()]).map(drop)
+        self.request(Call::OpenGate, [gate.0.into(), 0]).map(drop)
     }
 
     fn close_gate(&mut self, gate: GateId) -> Result<(), Error> {

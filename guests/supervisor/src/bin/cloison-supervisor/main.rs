@@ -4,6 +4,7 @@
 
 extern crate alloc;
 
+mod elastic;
 mod hypercalls;
 mod link;
 mod wake;
@@ -13,7 +14,7 @@ use cloison_abi::machine::supervisor::BUNDLE;
 use cloison_abi::status::MachineFlags;
 use cloison_bundle::Bundle;
 use cloison_guest::{println, time::Instant};
-use cloison_supervisor::{Hypervisor, Link, Next, Supervisor};
+use cloison_supervisor::{Elastic, Hypervisor, Link, Next, Supervisor};
 use hypercalls::Hypercalls;
 use link::{Uart, VirtioPort};
 
@@ -39,12 +40,11 @@ fn main() {
 }
 
 fn serve(link: impl Link, bundle: &[u8]) -> ! {
-    let epoch = Instant::now();
     let bundle = Bundle::parse(bundle);
-    let mut supervisor = Supervisor::new(Hypercalls, link, bundle.as_ref(), epoch.elapsed());
+    let mut supervisor = Supervisor::new(Hypercalls, link, bundle.as_ref(), Hypercalls.now());
     let mut failure_logged = false;
     loop {
-        let now = epoch.elapsed();
+        let now = Hypercalls.now();
         if wake::take_event() {
             supervisor.note_event(now);
         }
@@ -56,7 +56,9 @@ fn serve(link: impl Link, bundle: &[u8]) -> ! {
         }
         match next {
             Next::Now => wake::poll(),
-            Next::At(due) => wake::halt(Some(epoch + due)),
+            Next::At(due) => {
+                wake::halt(Some(Instant::now() + due.saturating_sub(Hypercalls.now())))
+            }
             Next::Idle => wake::halt(None),
         }
     }

@@ -1,0 +1,243 @@
+//! The CPUs and memory that nobody owns or has set aside, and who holds each device.
+//!
+//! It is read from the ledger once, and then told of every change, so that no operation has to walk
+//! the machine. Taking something clean for dirty costs only time, so all that comes back counts as
+//! dirty. Memory that has been promised is an amount, which nobody else can take.
+
+mod extents;
+
+use crate::{Hypervisor, Next, ledger};
+use alloc::{collections::BTreeMap, vec::Vec};
+use cloison_abi::hypercall::Error;
+use cloison_abi::status::{Ownership, Standing};
+use cloison_abi::{BLOCK_SIZE, CpuId, DeviceId, Name};
+use cloison_plan::{Extent, GatePlan, Inventory, Plan};
+use core::time::Duration;
+pub(crate) use extents::Extents;
+
+/// The most memory that is zeroed in case a partition grows.
+const MAX_STOCK: u64 = 2 << 30;
+const CPU_POLL: Duration = Duration::from_millis(1);
+/// After this, a CPU that has not cleaned itself is left until someone wants it.
+const CPU_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cpu {
+    Clean,
+    /// It has had an owner, and is being cleaned.
+    Freed,
+    Dirty,
+}
+
+/// What has been set aside, and has yet to be cleaned.
+#[derive(Default)]
+pub(crate) struct Dirty {
+    pub(crate) cpus: Vec<CpuId>,
+    pub(crate) memory: Vec<Extent>,
+}
+
+#[derive(Default)]
+pub(crate) struct Reserve {
+    cpus: BTreeMap<CpuId, Cpu>,
+    /// Until when freed CPUs are looked after, if there may be any.
+    cpus_due: Option<Duration>,
+    clean: Extents,
+    /// Dirty memory that has had an owner, which is all zeroed in the background.
+    freed: Extents,
+    /// The rest, which is zeroed only for the stock or on demand.
+    untouched: Extents,
+    promised: u64,
+    /// By how much the partitions may still grow, in all.
+    room: u64,
+    /// The partition that each device belongs to, which it does also while it is being reset.
+    holders: BTreeMap<DeviceId, Name>,
+}
+
+impl Reserve {
+    /// All that the ledger shows to have no owner.
+    pub(crate) fn read(hypervisor: &mut impl Hypervisor) -> Result<Self, Error> {
+        let is_clean = |ownership: Ownership| ownership.standing == Standing::Free as u16;
+        let mut reserve = Self::default();
+        for (cpu, status) in ledger::cpus(hypervisor)? {
+            let state = if is_clean(status.ownership) { Cpu::Clean } else { Cpu::Dirty };
+            reserve.cpus.extend(ledger::unowned(status.ownership).then_some((cpu, state)));
+        }
+        for run in ledger::memory(hypervisor)? {
+            let extent = Extent { start: run.start, size: run.size };
+            if is_clean(run.ownership) {
+                reserve.clean.insert(extent);
+            } else if ledger::unowned(run.ownership) {
+                reserve.untouched.insert(extent);
+            }
+        }
+        Ok(reserve)
+    }
+
+    pub(crate) fn cpu_count(&self) -> usize {
+        self.cpus.len()
+    }
+
+    /// The bytes that can be taken or promised.
+    pub(crate) fn available(&self) -> u64 {
+        let all = self.clean.size() + self.freed.size() + self.untouched.size();
+        all.saturating_sub(self.promised)
+    }
+
+    /// The bytes that are waiting to be zeroed in the background.
+    pub(crate) fn to_zero(&self) -> u64 {
+        let stock = self.promised + self.room.min(MAX_STOCK);
+        let lacking = stock.saturating_sub(self.clean.size() + self.freed.size());
+        self.freed.size() + lacking.min(self.untouched.size())
+    }
+
+    /// What a plan may use. With `clean_only`, that is only memory that needs no zeroing.
+    pub(crate) fn inventory(&self, clean_only: bool) -> Inventory {
+        let dirty = self.freed.iter().chain(self.untouched.iter()).filter(|_| !clean_only);
+        let mut left = self.available();
+        let memory = self.clean.iter().chain(dirty).map(|run| {
+            let size = run.size.min(left);
+            left -= size;
+            Extent { size, ..run }
+        });
+        Inventory::new(self.cpus.keys().copied(), memory)
+    }
+
+    /// Takes out the CPUs and the memory of a plan that was made from the [inventory](Self::inventory).
+    pub(crate) fn set_aside(&mut self, plan: &Plan) -> Dirty {
+        let is_dirty = |cpu: &CpuId| self.cpus.remove(cpu) != Some(Cpu::Clean);
+        let cpus = cpus_of(plan).filter(is_dirty).collect();
+        Dirty { cpus, memory: memory_of(plan).flat_map(|it| self.take_extent(it)).collect() }
+    }
+
+    /// Undoes [`Self::set_aside`]. Nothing of the plan may have an owner any more.
+    pub(crate) fn put_back(&mut self, plan: &Plan, now: Duration) {
+        cpus_of(plan).for_each(|cpu| self.return_cpu(cpu, now));
+        memory_of(plan).for_each(|extent| self.return_memory(extent));
+    }
+
+    /// Takes the CPU that will be ready soonest, and says whether it is clean.
+    pub(crate) fn take_cpu(&mut self) -> Option<(CpuId, bool)> {
+        let (&cpu, &state) = self.cpus.iter().min_by_key(|&(_, &state)| state)?;
+        self.cpus.remove(&cpu);
+        Some((cpu, state == Cpu::Clean))
+    }
+
+    /// Takes back a CPU that has no owner.
+    pub(crate) fn return_cpu(&mut self, cpu: CpuId, now: Duration) {
+        self.cpus.insert(cpu, Cpu::Freed);
+        self.cpus_due = Some(now + CPU_PATIENCE);
+    }
+
+    /// Takes `size` bytes in one piece, clean if possible. Also returns the parts that are dirty.
+    pub(crate) fn take_contiguous(&mut self, size: u64) -> Option<(Extent, Vec<Extent>)> {
+        let any = || {
+            let all = self.clean.iter().chain(self.freed.iter()).chain(self.untouched.iter());
+            all.collect::<Extents>().best_fit(size)
+        };
+        let extent = self.clean.best_fit(size).or_else(any).filter(|_| size <= self.available())?;
+        Some((extent, self.take_extent(extent)))
+    }
+
+    fn take_extent(&mut self, extent: Extent) -> Vec<Extent> {
+        self.clean.remove(extent);
+        [self.freed.remove(extent), self.untouched.remove(extent)].concat()
+    }
+
+    /// Takes a clean piece of at most `size` bytes, for someone to whom that much has been promised.
+    pub(crate) fn take_clean(&mut self, size: u64) -> Option<Extent> {
+        self.clean.take(size)
+    }
+
+    pub(crate) fn clean_size(&self) -> u64 {
+        self.clean.size()
+    }
+
+    /// Takes back memory that has no owner.
+    pub(crate) fn return_memory(&mut self, extent: Extent) {
+        self.take_extent(extent);
+        self.freed.insert(extent);
+    }
+
+    /// Takes back memory that has had no owner since it was cleaned.
+    pub(crate) fn return_clean(&mut self, extent: Extent) {
+        self.clean.insert(extent);
+    }
+
+    /// Replaces one partition's share of what has been promised, and of the room to grow.
+    pub(crate) fn revise(&mut self, old: Claim, new: Claim) {
+        self.promised = self.promised - old.promised + new.promised;
+        self.room = self.room - old.room + new.room;
+    }
+
+    pub(crate) fn holder(&self, device: DeviceId) -> Option<Name> {
+        self.holders.get(&device).copied()
+    }
+
+    pub(crate) fn set_holder(&mut self, device: DeviceId, holder: Option<Name>) {
+        match holder {
+            Some(name) => self.holders.insert(device, name),
+            None => self.holders.remove(&device),
+        };
+    }
+
+    pub(crate) fn any_device_is_held(&self) -> bool {
+        !self.holders.is_empty()
+    }
+
+    /// Zeroes about `size` bytes, or as many as one short step allows.
+    pub(crate) fn zero(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        size: u64,
+    ) -> Result<(), Error> {
+        let source = if self.freed.size() != 0 { &mut self.freed } else { &mut self.untouched };
+        let run = source.iter().next().ok_or(Error::Exhausted)?;
+        let size =
+            hypervisor.clean_some_memory(run.start, size.min(run.size)).inspect_err(|_| {
+                // Unless the ledger agrees that it is ours, it would stand in the way for ever.
+                if hypervisor.memory(run.start).is_ok_and(|it| !ledger::unowned(it.ownership)) {
+                    source.take(BLOCK_SIZE);
+                }
+            })?;
+        self.clean.insert(source.take(size).ok_or(Error::Invalid)?);
+        Ok(())
+    }
+
+    /// Does a little of the cleaning that nobody is waiting for.
+    pub(crate) fn tidy(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
+        let mut next = Next::Idle;
+        if let Some(due) = self.cpus_due.take() {
+            for (&cpu, state) in self.cpus.iter_mut().filter(|(_, state)| **state == Cpu::Freed) {
+                match hypervisor.clean_cpu(cpu) {
+                    Ok(()) => *state = Cpu::Clean,
+                    Err(Error::Busy) if now < due => {
+                        (self.cpus_due, next) = (Some(due), Next::At(now + CPU_POLL));
+                    }
+                    Err(_) => *state = Cpu::Dirty,
+                }
+            }
+        }
+        match self.to_zero() {
+            0 => next,
+            _ if self.zero(hypervisor, BLOCK_SIZE).is_ok() => Next::Now,
+            _ => next.min(Next::At(now + CPU_PATIENCE)),
+        }
+    }
+}
+
+/// The memory that one partition does not have, and may come for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Claim {
+    pub(crate) promised: u64,
+    pub(crate) room: u64,
+}
+
+fn cpus_of(plan: &Plan) -> impl Iterator<Item = CpuId> {
+    plan.partitions.iter().flat_map(|partition| partition.cpus.iter().copied())
+}
+
+fn memory_of(plan: &Plan) -> impl Iterator<Item = Extent> {
+    let ram = plan.partitions.iter().flat_map(|partition| partition.memory.iter().copied());
+    let channels = plan.channels.iter().chain(plan.gates.iter().flat_map(GatePlan::channels));
+    ram.chain(channels.map(|channel| channel.memory))
+}

@@ -1,0 +1,180 @@
+//! The fake machine's clock and shared pages, and the calls that move resources.
+
+use crate::fake::{Fake, Guest, Machine, index, owned};
+use cloison_abi::hypercall::Error;
+use cloison_abi::machine::{HIGH_RAM, LOW_RAM_END};
+use cloison_abi::status::Standing;
+use cloison_abi::switchboard::{Forwarded, Switchboard};
+use cloison_abi::{BLOCK_SIZE, CpuId, GateId, GuestPhys, HostPhys, PartitionId};
+use cloison_supervisor::{Board, Elastic};
+use std::{collections::BTreeMap, time::Duration};
+
+pub struct State {
+    pub now: Duration,
+    pub switchboard: &'static Switchboard,
+    pub boards: BTreeMap<PartitionId, Board>,
+    /// Each block of each partition's RAM.
+    pub ram: BTreeMap<(PartitionId, GuestPhys), HostPhys>,
+    /// What has been given up, and has not settled.
+    pub leaving_cpus: Vec<(PartitionId, CpuId)>,
+    pub leaving_blocks: Vec<(PartitionId, HostPhys)>,
+}
+
+pub fn switchboard() -> &'static Switchboard {
+    Box::leak(Box::new(Switchboard {
+        events: Default::default(),
+        kicks: Default::default(),
+        waiting: Default::default(),
+        restarts: 0.into(),
+        accesses: std::array::from_fn(|_| Forwarded::default()),
+    }))
+}
+
+pub fn board() -> Board {
+    Board { notices: Box::leak(Box::default()), replies: Box::leak(Box::default()) }
+}
+
+pub fn blocks(size: u64) -> impl Iterator<Item = u64> {
+    assert!(size != 0 && size.is_multiple_of(BLOCK_SIZE));
+    (0..size / BLOCK_SIZE).map(|block| block * BLOCK_SIZE)
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            now: Duration::ZERO,
+            switchboard: switchboard(),
+            boards: BTreeMap::new(),
+            ram: BTreeMap::new(),
+            leaving_cpus: Vec::new(),
+            leaving_blocks: Vec::new(),
+        }
+    }
+}
+
+impl Machine {
+    pub fn board(&mut self, id: PartitionId) -> Board {
+        *self.elastic.boards.entry(id).or_insert_with(board)
+    }
+
+    /// Takes note of base RAM that is about to be appended.
+    pub fn note_base(&mut self, id: PartitionId, start: HostPhys, size: u64) {
+        for offset in blocks(size) {
+            let at = self.guest(id).memory + offset;
+            let address = at.checked_sub(LOW_RAM_END.0).map_or(GuestPhys(at), |it| HIGH_RAM + it);
+            self.elastic.ram.insert((id, address), start + offset);
+        }
+    }
+}
+
+impl Elastic for Fake {
+    fn now(&self) -> Duration {
+        self.machine.borrow().elastic.now
+    }
+
+    fn epoch(&self) -> Duration {
+        Duration::from_secs(1_000_000)
+    }
+
+    fn tsc_hz(&self) -> u64 {
+        1_000_000_000
+    }
+
+    fn heap_used(&self) -> u64 {
+        0
+    }
+
+    fn switchboard(&self) -> &'static Switchboard {
+        self.machine.borrow().elastic.switchboard
+    }
+
+    fn board(&self, id: PartitionId) -> Board {
+        self.machine.borrow_mut().board(id)
+    }
+
+    fn destroy_partition(&mut self, id: PartitionId) -> Result<(), Error> {
+        let machine = &mut *self.get();
+        *machine.stopped(id) = Guest::default();
+        let cpus = machine.cpus.iter_mut().map(|cpu| &mut cpu.ownership);
+        let devices = machine.devices.iter_mut().map(|device| &mut device.status.ownership);
+        let all = cpus.chain(devices).chain(&mut machine.blocks);
+        for ownership in all.filter(|it| **it == owned(Standing::Partition, id.0)) {
+            *ownership = owned(Standing::Dirty, 0);
+        }
+        machine.channels.values_mut().for_each(|channel| _ = channel.ends.remove(&id));
+        machine.gates.iter_mut().for_each(|gate| _ = gate.grants.remove(&id));
+        machine.elastic.ram.retain(|&(owner, _), _| owner != id);
+        machine.elastic.leaving_cpus.retain(|&(owner, _)| owner != id);
+        machine.elastic.leaving_blocks.retain(|&(owner, _)| owner != id);
+        Ok(())
+    }
+
+    fn release_cpu(&mut self, id: PartitionId, cpu: CpuId) -> Result<(), Error> {
+        assert_eq!(self.get().cpus[usize::from(cpu.0)].ownership, owned(Standing::Partition, id.0));
+        self.get().elastic.leaving_cpus.push((id, cpu));
+        Ok(())
+    }
+
+    fn plug_memory(
+        &mut self,
+        id: PartitionId,
+        start: HostPhys,
+        size: u64,
+        address: GuestPhys,
+    ) -> Result<(), Error> {
+        let mut machine = self.get();
+        assert!(address >= HIGH_RAM);
+        machine.take(start, size, owned(Standing::Partition, id.0));
+        for offset in blocks(size) {
+            assert_eq!(machine.elastic.ram.insert((id, address + offset), start + offset), None);
+        }
+        Ok(())
+    }
+
+    fn unplug_memory(&mut self, id: PartitionId, at: GuestPhys, size: u64) -> Result<(), Error> {
+        let State { ram, leaving_blocks, .. } = &mut self.get().elastic;
+        let gone = blocks(size).filter_map(|offset| ram.remove(&(id, at + offset)));
+        leaving_blocks.extend(gone.map(|block| (id, block)));
+        Ok(())
+    }
+
+    fn settle(&mut self, id: PartitionId) -> Result<(), Error> {
+        let Machine { cpus, blocks, elastic, .. } = &mut *self.get();
+        for (_, cpu) in elastic.leaving_cpus.extract_if(.., |it| it.0 == id) {
+            cpus[usize::from(cpu.0)].ownership = owned(Standing::Dirty, 0);
+        }
+        for (_, block) in elastic.leaving_blocks.extract_if(.., |it| it.0 == id) {
+            blocks[index(block.0)] = owned(Standing::Dirty, 0);
+        }
+        Ok(())
+    }
+
+    fn find_memory(&mut self, id: PartitionId, at: GuestPhys) -> Result<HostPhys, Error> {
+        self.get().elastic.ram.get(&(id, at)).copied().ok_or(Error::NotFound)
+    }
+
+    fn serve_devices(&mut self, id: PartitionId, _: u32, _: GuestPhys) -> Result<(), Error> {
+        assert_eq!(self.get().stopped(id).memory, 0);
+        Ok(())
+    }
+
+    fn send_interrupt(&mut self, _: PartitionId, _: u64, _: u32) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn raise_event(&mut self, _: PartitionId) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn open_gate_for(&mut self, gate: GateId, owner: PartitionId) -> Result<(), Error> {
+        self.get().gates[usize::from(gate.0)].definition.owner = owner;
+        cloison_supervisor::Hypervisor::open_gate(self, gate)
+    }
+
+    fn destroy_gate(&mut self, gate: GateId) -> Result<(), Error> {
+        let gate = &mut self.get().gates[usize::from(gate.0)];
+        assert!(gate.grants.is_empty());
+        gate.open = false;
+        Ok(())
+    }
+}
