@@ -20,6 +20,7 @@
 extern crate alloc;
 
 mod device;
+pub mod driver;
 mod fault;
 pub mod mem;
 #[allow(unsafe_code)]

@@ -8,7 +8,7 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 /// The structure as the driver sees it.
 #[derive(FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct Common {
+pub(super) struct Common {
     device_feature_select: u32,
     device_feature: u32,
     driver_feature_select: u32,

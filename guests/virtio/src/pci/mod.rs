@@ -18,7 +18,7 @@ use cloison_abi::GuestPhys;
 use cloison_abi::machine::{ECAM, ECAM_SIZE, served};
 
 /// Offsets in the BAR. Each structure has a page to itself.
-pub(crate) mod bar {
+mod bar {
     pub const PAGE: u64 = 0x1000;
     pub const COMMON: u64 = 0;
     pub const ISR: u64 = 0x1000;
