@@ -154,7 +154,8 @@ const STRING_THRESHOLD: usize = 128;
 /// Copies without vector registers, and reads each byte once.
 ///
 /// Hardware runs `rep movsq` by whole cache lines, as it does `rep movsb`. Emulators run either one
-/// element at a time, so there the wider one takes an eighth of the rounds.
+/// element at a time, so there the wider one takes an eighth of the rounds. An unrolled loop of
+/// moves is somewhat quicker still under QEMU, but more than doubles the instructions under Bochs.
 ///
 /// # Safety
 ///

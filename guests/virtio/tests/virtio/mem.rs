@@ -149,6 +149,18 @@ fn a_plug_that_is_no_longer_wanted_is_undone() {
 }
 
 #[test]
+fn an_answer_waits_for_bus_mastering() {
+    let mut guest = Guest::requesting(2);
+    let response = guest.driver.mem_request(UNPLUG_ALL, 0, 0);
+    guest.poll();
+    guest.function.write(guest.driver.pci + 4, 2, 2);
+    assert_eq!(guest.serve(), [Work::Unplug(REGION)]);
+    assert_eq!(guest.driver.bytes(response), [0xff; 10]);
+    guest.function.write(guest.driver.pci + 4, 2, 6);
+    assert_eq!((guest.serve(), guest.driver.mem_response(response)), (vec![], Some((ACK, 0))));
+}
+
+#[test]
 fn a_reset_keeps_the_blocks() {
     let mut guest = Guest::requesting(2);
     guest.ask(PLUG, 0, 2);
