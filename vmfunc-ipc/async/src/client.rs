@@ -45,6 +45,8 @@ struct Calls {
 }
 
 /// Makes calls on a channel. They make progress only while an executor runs it as a [`Source`].
+///
+/// Once the channel has failed, so does every call, even if the peer restarts. Make a new client then.
 pub struct Client<T> {
     endpoint: RefCell<Endpoint<T>>,
     calls: RefCell<Calls>,
@@ -112,11 +114,13 @@ impl<T: Transport> Source for Client<T> {
             || endpoint.arm_receive() && unsent.is_none_or(|len| endpoint.arm_send(len))
     }
 
+    fn can_monitor(&self) -> bool {
+        let calls = self.calls.borrow();
+        calls.failure.is_none() && calls.queued.is_empty()
+    }
+
     fn monitor(&self) {
-        // Room in the ring would show on another line.
-        if self.calls.borrow().queued.is_empty() {
-            self.endpoint.borrow_mut().monitor_receive();
-        }
+        self.endpoint.borrow_mut().monitor_receive();
     }
 }
 

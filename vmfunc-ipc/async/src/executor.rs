@@ -42,6 +42,12 @@ pub trait Source {
     /// Asks for a doorbell, and returns whether there is nothing to dispatch until then.
     fn arm(&self) -> bool;
 
+    /// Whether all that it waits for is the peer's next message. If not, [`monitor`](Self::monitor)
+    /// could not rest, and so would let in no interrupt that a task waits for.
+    fn can_monitor(&self) -> bool {
+        true
+    }
+
     /// Rests until the peer writes, as for [`Wait::Monitor`]. It may return early.
     fn monitor(&self) {
         spin_loop();
@@ -149,10 +155,11 @@ impl<'a> Executor<'a> {
     }
 
     /// Runs the tasks and `sources` until `main` finishes, or fails with [`Error::TimedOut`] at the
-    /// deadline of `sleep`. Unfinished tasks carry on in the next run.
+    /// deadline of `sleep`. One that has passed still allows a round of polls and a dispatch.
+    /// Unfinished tasks, and messages for which a ring had no room, carry on in the next run.
     ///
-    /// A CPU can monitor one cache line, so with any number of sources but one, [`Wait::Monitor`]
-    /// waits for a doorbell.
+    /// A CPU can monitor one cache line, so [`Wait::Monitor`] waits for a doorbell unless there is
+    /// just one source, and that [can monitor](Source::can_monitor).
     pub fn run<R>(
         &mut self,
         sources: &[&dyn Source],
@@ -164,7 +171,7 @@ impl<'a> Executor<'a> {
         let mut main = pin!(main);
         let mut spins = 0_u32;
         self.ready.insert(MAIN);
-        while !sleep.expired() {
+        loop {
             let mut polls = 0;
             while polls < POLLS_FOR_EACH_DISPATCH {
                 let Some(number) = self.tasks.borrow_mut().next() else { break };
@@ -179,6 +186,9 @@ impl<'a> Executor<'a> {
                 }
             }
             dispatch();
+            if sleep.expired() {
+                return Err(Error::TimedOut);
+            }
             if polls == POLLS_FOR_EACH_DISPATCH || !self.ready.is_empty() {
                 continue;
             }
@@ -189,7 +199,6 @@ impl<'a> Executor<'a> {
                 self.ready.while_asleep(|| self.rest(sources, wait, sleep));
             }
         }
-        Err(Error::TimedOut)
     }
 
     #[inline]
@@ -204,7 +213,7 @@ impl<'a> Executor<'a> {
 
     fn rest(&self, sources: &[&dyn Source], wait: Wait, sleep: &impl Sleep) {
         match (wait, sources) {
-            (Wait::Monitor, [source]) => sleep.with_alarm(|| {
+            (Wait::Monitor, [source]) if source.can_monitor() => sleep.with_alarm(|| {
                 if self.ready.is_empty() {
                     source.monitor();
                 }

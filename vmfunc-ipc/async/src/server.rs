@@ -24,9 +24,13 @@ struct Mail {
     waiting: Vec<Waker>,
     failure: Option<Error>,
     max_body: usize,
+    max_request: usize,
 }
 
 /// Answers calls on a channel. It makes progress only while an executor runs it as a [`Source`].
+///
+/// Once the channel has failed it takes no more requests, even if the peer restarts. Make a new
+/// server then.
 pub struct Server<T> {
     endpoint: RefCell<Endpoint<T>>,
     mail: RefCell<Mail>,
@@ -45,8 +49,17 @@ impl<T: Transport> Server<T> {
             waiting: Vec::new(),
             failure: None,
             max_body: wire::max_body(&endpoint),
+            max_request: usize::MAX,
         };
         Self { endpoint: endpoint.into(), mail: mail.into() }
+    }
+
+    /// Declines requests of more than `len` bytes. Without this a client can take `depth` times the
+    /// longest message from the heap, and leave none for the rest of the program.
+    #[must_use]
+    pub fn limit_requests(mut self, len: usize) -> Self {
+        self.mail.get_mut().max_request = len;
+        self
     }
 
     /// Waits for a request. Several tasks may wait at once. Those requests that had been taken from
@@ -87,11 +100,13 @@ impl<T: Transport> Source for Server<T> {
                 && !endpoint.transport().peer_is_gone()
     }
 
+    fn can_monitor(&self) -> bool {
+        let mail = self.mail.borrow();
+        mail.failure.is_none() && mail.replies.is_empty() && !mail.spare.is_empty()
+    }
+
     fn monitor(&self) {
-        // Room in the ring would show on another line.
-        if self.mail.borrow().replies.is_empty() {
-            self.endpoint.borrow_mut().monitor_receive();
-        }
+        self.endpoint.borrow_mut().monitor_receive();
     }
 }
 
@@ -122,7 +137,8 @@ impl Mail {
         }
         let mut body = self.spare.pop().unwrap_or_default();
         body.clear();
-        if body.try_reserve_exact(len.next_multiple_of(size_of::<u64>())).is_ok() {
+        let room = len.next_multiple_of(size_of::<u64>());
+        if len <= self.max_request && body.try_reserve_exact(room).is_ok() {
             wire::copy_body(message, len, &mut body);
             self.requests.push_back(Message { tag, body });
         } else {

@@ -1,8 +1,9 @@
 //! Priorities, turns, limits and wake-ups.
 
-use crate::rig::Bell;
+use crate::rig::{Bell, Channel, start};
 use cloison_ipc::{Error, Sleep, Sleepless, Wait};
-use cloison_ipc_async::{Executor, MAX_TASKS, Priority, Source, SpawnError, yield_now};
+use cloison_ipc_async::{Client, Executor, Priority, Server, Source};
+use cloison_ipc_async::{MAX_TASKS, SpawnError, yield_now};
 use std::cell::{Cell, RefCell};
 use std::future::{pending, poll_fn};
 use std::sync::{Arc, mpsc};
@@ -99,4 +100,46 @@ fn another_thread_wakes_a_sleeping_executor() {
     let rouse = bell.clone();
     Executor::new(move || rouse.ring()).run(&[], Wait::Doorbell, &*bell, main).unwrap();
     assert_eq!(waking.join().unwrap(), 2000);
+}
+
+#[test]
+fn a_deadline_that_has_passed_allows_one_round() {
+    let passed = UntilIdle(true.into());
+    assert_eq!(Executor::new(|| {}).run(&[], Wait::Spin, &passed, async { 7 }), Ok(7));
+}
+
+/// A guest takes interrupts only while it rests, so a task that waits for one would hang.
+#[test]
+fn a_source_that_cannot_rest_in_its_monitor_sleeps_instead() {
+    /// How the first rest was made, which is also the deadline.
+    #[derive(Default)]
+    struct FirstRest(Cell<Option<Wait>>);
+    impl Sleep for FirstRest {
+        fn expired(&self) -> bool {
+            self.0.get().is_some()
+        }
+        fn sleep(&self, arm: impl FnOnce() -> bool) {
+            assert!(arm());
+            self.0.set(Some(Wait::Doorbell));
+        }
+        fn with_alarm(&self, _monitor: impl FnOnce()) {
+            self.0.set(Some(Wait::Monitor));
+        }
+    }
+    let rest = |source: &dyn Source| {
+        let rest = FirstRest::default();
+        _ = Executor::new(|| {}).run(&[source], Wait::Monitor, &rest, pending::<()>());
+        rest.0.get().unwrap()
+    };
+    let channel = Channel::new(4096);
+    let (client, server) = (Client::new(channel.near(), 8, 0), Server::new(channel.far(), 1));
+    assert_eq!([rest(&client), rest(&server)], [Wait::Monitor; 2]);
+    // The client's ring is full, and the server holds all the requests that it may.
+    let _calls = [(); 8].map(|()| start(&client, &[0; 700]));
+    assert_eq!([rest(&client), rest(&server)], [Wait::Doorbell; 2]);
+
+    let channel = Channel::new(4096);
+    let (client, server) = (Client::new(channel.near(), 1, 0), Server::new(channel.far(), 1));
+    channel.kill();
+    assert_eq!([rest(&client), rest(&server)], [Wait::Doorbell; 2]);
 }

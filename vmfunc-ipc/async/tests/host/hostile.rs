@@ -2,7 +2,7 @@
 
 use crate::rig::{Channel, Stepped, drain, failed, replied, start};
 use cloison_ipc::Error;
-use cloison_ipc_async::{Client, Server, Source};
+use cloison_ipc_async::{CallError, Client, Server, Source};
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 
@@ -64,6 +64,24 @@ fn a_client_that_floods_and_never_reads_only_fills_its_own_ring() {
     }
     assert!(sent < 50 && server.arm(), "{sent}");
     assert_eq!(served, drain(&mut near).len() + 4);
+}
+
+#[test]
+fn a_request_over_the_limit_is_declined_unseen() {
+    let channel = Channel::new(4096);
+    let client = Client::new(channel.near(), 2, 0);
+    let server = Server::new(channel.far(), 1).limit_requests(3);
+    let mut calls = [start(&client, b"four"), start(&client, b"two")];
+    for _ in 0..3 {
+        client.dispatch();
+        server.dispatch();
+        if let Poll::Ready(request) = Stepped::new(server.next()).step() {
+            request.unwrap().reply(b"seen").unwrap();
+        }
+    }
+    client.dispatch();
+    let expected = [failed(CallError::Declined), replied(b"seen")];
+    assert_eq!(calls.each_mut().map(Stepped::step), expected);
 }
 
 #[test]
