@@ -21,6 +21,7 @@ __all__ = ["KV_MAX_VALUE", "Channel", "Error", "Gate", "PeerGone", "Status", "Ti
 KV_MAX_VALUE = 192
 _RECEIVE, _SEND = 1, 2
 _LONGEST_POLL_MS = 2**31 - 1
+_Data = bytes | bytearray | memoryview
 
 
 class Status(enum.IntEnum):
@@ -102,6 +103,11 @@ def _call(name: str, *arguments: object, allow: Container[int] = ()) -> int:
     raise (PeerGone if status == Status.PEER_GONE else Error)(message, status)
 
 
+def _bytes(data: _Data) -> bytes:
+    """Anything with the buffer protocol, and neither text nor a number."""
+    return data if isinstance(data, bytes) else memoryview(data).tobytes()
+
+
 class _Handle:
     """Owns a handle of the library, and lends it to one thread at a time."""
 
@@ -153,18 +159,19 @@ class Channel(_Handle):
         self._buffer = ctypes.create_string_buffer(4096)
         self.max_message: int = _call("channel_max_message", self._pointer)
 
-    def try_send(self, message: bytes) -> bool:
+    def try_send(self, message: _Data) -> bool:
         """Sends a message if there is room, and returns whether there was."""
         with self._borrow() as channel:
-            return self._send(channel, message)
+            return self._send(channel, _bytes(message))
 
     def try_receive(self) -> bytes | None:
         """The next message, if there is one."""
         with self._borrow() as channel:
             return self._receive(channel)
 
-    def send(self, message: bytes, timeout: float | None = None) -> None:
+    def send(self, message: _Data, timeout: float | None = None) -> None:
         """Sends a message, waiting for room."""
+        message = _bytes(message)
         deadline = None if timeout is None else time.monotonic() + timeout
         with self._borrow() as channel:
             while not self._send(channel, message):
@@ -242,27 +249,29 @@ class Gate(_Handle):
         with self._borrow():
             return ctypes.string_at(self._address(offset, length), length)
 
-    def write(self, offset: int, data: bytes) -> None:
+    def write(self, offset: int, data: _Data) -> None:
         """Copies to the buffer."""
-        data = memoryview(data).tobytes()
+        data = _bytes(data)
         with self._borrow():
             ctypes.memmove(self._address(offset, len(data)), data, len(data))
 
-    def kv_get(self, key: bytes) -> bytes | None:
+    def kv_get(self, key: _Data) -> bytes | None:
         """For builtin:kv: the key's value, if it has one."""
-        value, length = ctypes.create_string_buffer(KV_MAX_VALUE), c_size_t()
+        key, value, length = _bytes(key), ctypes.create_string_buffer(KV_MAX_VALUE), c_size_t()
         with self._borrow() as gate:
             arguments = gate, key, len(key), value, len(value), byref(length)
             status = _call("kv_get", *arguments, allow=[Status.NO_SUCH_KEY])
         return value.raw[: length.value] if status == Status.OK else None
 
-    def kv_put(self, key: bytes, value: bytes) -> None:
+    def kv_put(self, key: _Data, value: _Data) -> None:
         """For builtin:kv: adds a key, or replaces its value."""
+        key, value = _bytes(key), _bytes(value)
         with self._borrow() as gate:
             _call("kv_put", gate, key, len(key), value, len(value))
 
-    def kv_remove(self, key: bytes) -> bool:
+    def kv_remove(self, key: _Data) -> bool:
         """For builtin:kv: removes a key, and returns whether it was there."""
+        key = _bytes(key)
         with self._borrow() as gate:
             return _call("kv_remove", gate, key, len(key), allow=[Status.NO_SUCH_KEY]) == Status.OK
 

@@ -6,7 +6,9 @@ use crate::{Error, Result};
 use cloison_abi::PAGE_SIZE;
 use cloison_abi::channel::{DEVICE_ID, VENDOR_ID};
 use cloison_ipc::{Directory, Listing};
+use rustix::fs::{FlockOperation, flock};
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -68,4 +70,9 @@ pub(crate) fn lock_file(slot: u8) -> Result<File> {
     fs::create_dir_all(LOCKS)
         .and_then(|()| File::create(&path))
         .cannot(format_args!("create {}", path.display()))
+}
+
+/// Waits for a file's lock. Unlike with [`File::lock`], a signal does not end the wait.
+pub(crate) fn lock(file: &File) -> io::Result<()> {
+    Ok(rustix::io::retry_on_intr(|| flock(file, FlockOperation::LockExclusive))?)
 }

@@ -1,7 +1,7 @@
 //! Gates, called by hypercall. A process cannot use VMFUNC, because Linux owns its page tables.
 
 use crate::Result;
-use crate::device::{Device, lock_file};
+use crate::device::{Device, lock, lock_file};
 use crate::error::Cannot;
 use crate::hypercall::Hypervisor;
 use crate::mapping::Pages;
@@ -43,13 +43,11 @@ impl Gate {
     }
 
     /// Runs `work` while no other thread or process of this partition is in this method for the
-    /// same gate, so that they can take turns with the buffer.
+    /// same gate, so that they can take turns with the buffer. It waits for ever if `work` calls it
+    /// again, or calls [`kv`](Self::kv).
     pub fn exclusively<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
-        let lock = lock_file(self.directory_slot)?;
-        rustix::io::retry_on_intr(|| {
-            rustix::fs::flock(&lock, rustix::fs::FlockOperation::LockExclusive)
-        })
-        .cannot("lock the gate's buffer")?;
+        let file = lock_file(self.directory_slot)?;
+        lock(&file).cannot("lock the gate's buffer")?;
         Ok(work())
     }
 

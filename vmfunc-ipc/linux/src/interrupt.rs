@@ -11,7 +11,7 @@
 //! kernel must take another interrupt, and that wakes the process.
 
 use crate::Result;
-use crate::device::Device;
+use crate::device::{Device, lock};
 use crate::error::Cannot;
 use cloison_abi::channel::{DEVICE_ID, VENDOR_ID};
 use rustix::fs::{Mode, OFlags};
@@ -37,7 +37,7 @@ impl Interrupt {
     pub fn open(device: &'static Device) -> Result<(Self, File)> {
         let config = File::options().read(true).write(true).open(device.path.join("config"));
         let config = config.cannot("open the channel device's configuration space")?;
-        config.lock().cannot("lock the channel device")?;
+        lock(&config).cannot("lock the channel device")?;
         let node = node(&device.path).map_or_else(|| bind(&device.path), Ok)?;
         config.unlock().cannot("unlock the channel device")?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -48,7 +48,7 @@ impl Interrupt {
 
     /// Lets the next interrupt through. `/dev/uioN` must have been read first.
     pub fn enable(&self) -> io::Result<()> {
-        self.config.lock()?;
+        lock(&self.config)?;
         let result = self.enable_under_lock();
         self.config.unlock().and(result)
     }

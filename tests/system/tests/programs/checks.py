@@ -1,12 +1,16 @@
 """Runs in a partition, and tries the edges of the Python module and of the C library under it."""
 
 import ctypes
+import fcntl
 import select
 import signal
+import threading
 import time
 
 import cloison
 from cloison import Channel, Gate, Status
+
+FLOCK = 73
 
 
 def fails(expected, function, *arguments):
@@ -18,6 +22,24 @@ def fails(expected, function, *arguments):
         assert type(error) is expected, error
     else:
         raise AssertionError(f"{function} did not fail")
+
+
+def a_signal_does_not_fail_a_wait_for_the_interrupts_lock(channel):
+    """Python installs its handlers without SA_RESTART."""
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    waiter, task = threading.get_ident(), threading.get_native_id()
+
+    def interrupt_and_unlock():
+        while not open(f"/proc/self/task/{task}/syscall").read().startswith(f"{FLOCK} "):
+            time.sleep(0.01)
+        signal.pthread_kill(waiter, signal.SIGUSR1)
+        time.sleep(0.1)
+        fcntl.flock(config, fcntl.LOCK_UN)
+
+    with open("/sys/bus/pci/devices/0000:00:01.0/config", "rb") as config:
+        fcntl.flock(config, fcntl.LOCK_EX)
+        threading.Thread(target=interrupt_and_unlock, daemon=True).start()
+        assert channel.arm()
 
 
 def channels():
@@ -33,7 +55,11 @@ def channels():
         signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
         fails(ZeroDivisionError, lambda: (signal.alarm(1), channel.receive()))
 
-        for message in b"", b"\0x", b"y" * channel.max_message:
+        a_signal_does_not_fail_a_wait_for_the_interrupts_lock(channel)
+
+        fails(TypeError, channel.send, "text")
+        longest = b"y" * channel.max_message
+        for message in b"", b"\0x", bytearray(b"z"), memoryview(b"abc")[1:], longest:
             channel.send(message)
             assert channel.receive(60) == message
 
@@ -53,7 +79,7 @@ def gates():
     fails(Status.NOT_FOUND, Gate, "checks")
     with Gate("store") as gate:
         assert gate.kv_get(b"key") is None
-        gate.kv_put(b"key", b"a\0b")
+        gate.kv_put(bytearray(b"key"), memoryview(b"a\0b"))
         assert gate.kv_get(b"key") == b"a\0b"
         fails(Status.TOO_LARGE, gate.kv_put, b"key", bytes(cloison.KV_MAX_VALUE + 1))
 
