@@ -6,12 +6,14 @@
 
 extern crate alloc;
 
-use alloc::{sync::Arc, vec::Vec};
+mod trio;
+
+use alloc::{format, sync::Arc, vec::Vec};
 use cloison_guest::call_ring::CallRing;
 use cloison_guest::channel::{Channel, Deadline, Error, Link, QueueLayout, Wait};
 use cloison_guest::hypercall::{self, Call};
 use cloison_guest::task::{self, CallError, Priority, yield_now};
-use cloison_guest::time::{self, Duration, Instant};
+use cloison_guest::time::{self, Duration};
 use cloison_guest::{cpu, entry, println};
 use core::cell::Cell;
 use core::future::poll_fn;
@@ -33,6 +35,7 @@ fn main() {
 fn play() -> Result<(), Error> {
     let mut all = Link::open("all")?;
     assert_eq!(Link::open("all").err(), Some(Error::InUse));
+    assert!(format!("{all:?}").len() < 100, "it prints the pages");
     let position = all.position();
     let mut boxes = all.mailboxes()?;
     let layout = QueueLayout { lanes: 2, max_message: 8 };
@@ -42,13 +45,11 @@ fn play() -> Result<(), Error> {
         for _ in 0..500 {
             queue.send(&position.to_le_bytes(), Wait::Doorbell, NEVER)?;
         }
-        if position == 1 {
-            return second();
+        if position == 2 {
+            return trio::third(&mut boxes);
         }
-        // The first partition is to be resting by the time that this one stops.
-        boxes.receive::<1>(Wait::Doorbell, NEVER)?;
-        time::sleep(MOMENT);
-        return Ok(());
+        trio::second(&mut boxes)?;
+        return second();
     }
 
     assert_eq!(boxes.broadcast([42])?.sent, 0b110);
@@ -60,15 +61,11 @@ fn play() -> Result<(), Error> {
     }
     assert_eq!(counts, [0, 500, 500]);
 
-    let third = boxes.with(2)?;
-    for wait in WAITS {
-        let start = Instant::now();
-        assert_eq!(third.receive::<1>(wait, &Deadline::after(MOMENT)), Err(Error::TimedOut));
-        assert!(start.elapsed() >= MOMENT);
-    }
-    third.try_send([0])?;
-    assert_eq!(third.receive::<1>(Wait::Monitor, NEVER), Err(Error::PeerGone));
-    first()
+    trio::first(&mut boxes)?;
+    first()?;
+    assert_eq!(boxes.receive::<1>(Wait::Doorbell, NEVER), Err(Error::PeerGone));
+    assert_eq!(boxes.broadcast([0])?.gone, 0b110);
+    Ok(())
 }
 
 fn long_text() -> Vec<u8> {

@@ -10,15 +10,14 @@ use cloison_ipc::{
     ByteStream, Directory, End, Endpoint, Mailbox, Mailboxes, Queue, QueueLayout, SharedMap,
     Transport,
 };
-use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::{fmt, slice};
 
 static CLAIMED: [AtomicBool; SLOTS] = [const { AtomicBool::new(false) }; SLOTS];
 
 /// The sole claim on this partition's end of a channel. Dropping it lets that be opened again, and
 /// closes a channel that is opened on demand.
-#[derive(Debug)]
 pub struct Link {
     words: &'static [AtomicU64],
     directory: Option<Directory<'static>>,
@@ -130,6 +129,14 @@ impl Link {
     fn tell(&self, register: u64) {
         // SAFETY: OPEN maps pages, and CLOSE is written only once nothing borrows them.
         unsafe { mmio::write(REGISTERS + register, u32::from(self.slot)) };
+    }
+}
+
+/// Leaves out the pages, which may be gigabytes.
+impl fmt::Debug for Link {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut link = formatter.debug_struct("Link");
+        link.field("slot", &self.slot).field("position", &self.position).finish_non_exhaustive()
     }
 }
 
