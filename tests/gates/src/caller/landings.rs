@@ -13,6 +13,7 @@ use core::sync::atomic::Ordering::SeqCst;
 
 pub const VMFUNC: [u8; 3] = [0x0f, 0x01, 0xd4];
 const TRAP_FLAG: u64 = 1 << 8;
+const IOPL_SHIFT: u32 = 12;
 const LIST_ENTRIES: u64 = 512;
 
 /// A place for code below 4 GiB, and a stack, in RAM that the runtime leaves alone.
@@ -101,4 +102,31 @@ pub fn from_mode(gate: Gate, mode: &str) -> String {
     leap::poke(LOW_CODE, [leap::INT3; 8].into_iter());
     let end = leap::without_stubs(|| state.run(&code));
     format!("{} {}", end.rip >= CODE, canaries(end))
+}
+
+/// Calls from ring 0, 1 or 2. The guard's CLI faults unless `iopl` allows it.
+pub fn from_ring(gate: Gate, ring: u64, iopl: u64) -> String {
+    let segments = match ring {
+        0 => leap::KERNEL,
+        1 => leap::RING_1,
+        2 => leap::RING_2,
+        _ => panic!("ring {ring} cannot run the guard"),
+    };
+    call_with(gate, segments, iopl << IOPL_SHIFT)
+}
+
+/// Has a trap end a call before its first instruction in the other view, which is the one that saves
+/// the stack pointer. What has been saved is that of an earlier call.
+pub fn cut_short(gate: Gate) -> String {
+    gate.call(function::NULL, [0; 3]).expect("a call, on another stack");
+    call_with(gate, leap::KERNEL, TRAP_FLAG)
+}
+
+/// The status of a call, whether its stack pointer has come back, and the count of canaries.
+fn call_with(gate: Gate, segments: [u64; 2], flags: u64) -> String {
+    let (state, code, result) = proper_call(gate, function::LITTER);
+    let state = State { segments, flags: state.flags | flags, ..state };
+    let end = leap::without_stubs(|| state.run(&code));
+    let kept = end.registers[RSP] == LOW_STACK;
+    format!("{} {kept} {}", status(end.registers[result]), canaries(end))
 }

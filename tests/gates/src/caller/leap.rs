@@ -22,11 +22,14 @@ pub const KERNEL: [u64; 2] = [0x08, 0x18];
 pub const COMPATIBILITY: [u64; 2] = [0x10, 0x18];
 pub const USER: [u64; 2] = [0x20 | 3, 0x28 | 3];
 const TASK_STATE: u16 = 0x30;
+pub const RING_1: [u64; 2] = [0x40 | 1, 0x48 | 1];
+pub const RING_2: [u64; 2] = [0x50 | 2, 0x58 | 2];
 
 pub static NMIS: AtomicU64 = AtomicU64::new(0);
 /// The stack to come back to, or 0 outside a leap.
 static HOME_STACK: AtomicU64 = AtomicU64::new(0);
 static ENDED_AT: AtomicU64 = AtomicU64::new(0);
+static ENDED_WITH_STACK: AtomicU64 = AtomicU64::new(0);
 static TOP_TABLE: AtomicU64 = AtomicU64::new(0);
 
 /// The registers by their numbers, and then what IRET takes.
@@ -65,7 +68,7 @@ impl State {
         // SAFETY: `leap_back` restores what a function keeps.
         unsafe { leap_out(&mut self) };
         poke(start, code.iter().map(|_| INT3));
-        Self { rip: ENDED_AT.load(SeqCst), ..self }
+        Self { rip: ENDED_AT.load(SeqCst), ..self }.with(RSP, ENDED_WITH_STACK.load(SeqCst))
     }
 }
 
@@ -84,6 +87,7 @@ fn on_exception(frame: &mut Frame) -> Outcome {
     }
     let stack @ 1.. = HOME_STACK.swap(0, SeqCst) else { return Outcome::Unexpected };
     ENDED_AT.store(frame.rip, SeqCst);
+    ENDED_WITH_STACK.store(frame.rsp, SeqCst);
     (frame.rip, frame.rsp, frame.rflags) = (leap_back as *const () as u64, stack, 2);
     [frame.cs, frame.ss] = KERNEL;
     Outcome::Resume
@@ -97,8 +101,10 @@ pub fn prepare() {
     task_state[36..44].copy_from_slice(&stack.to_le_bytes());
     let base = task_state.as_ptr() as u64;
     let descriptor = 103 | (base & 0xff_ffff) << 16 | 0x89 << 40 | base >> 24 << 56;
-    let segments = [0, 0xaf9b, 0xcf9b, 0xcf93, 0xaffb, 0xcff3].map(|it: u64| it << 40 | 0xffff);
-    let gdt = Vec::leak([&segments[..], &[descriptor, 0]].concat());
+    let flat = |attributes: u64| attributes << 40 | 0xffff;
+    let segments = [0, 0xaf9b, 0xcf9b, 0xcf93, 0xaffb, 0xcff3].map(flat);
+    let middle_rings = [0xafbb, 0xcfb3, 0xafdb, 0xcfd3].map(flat);
+    let gdt = Vec::leak([&segments[..], &[descriptor, 0], &middle_rings].concat());
     let pointer = (gdt.as_ptr() as u128) << 16 | (size_of_val(gdt) - 1) as u128;
     let mut idt = 0u128;
     let top_table;

@@ -74,6 +74,8 @@ fn use_gate(gate: Gate, words: &[&str]) -> String {
         ["land", value, stack] => landings::everywhere(gate, number(value), number(stack)),
         ["jumps", value, view] => landings::callee_jumps(gate, number(value), number(view)),
         ["from", mode] => landings::from_mode(gate, mode),
+        ["from-ring", ring, iopl] => landings::from_ring(gate, number(ring), number(iopl)),
+        ["cut-short"] => landings::cut_short(gate),
         ["alter", what] => pinning::alter(gate, what),
         ["pending", who] => signals::pending(gate, who),
         ["disturb", with] => signals::disturb(gate, with),

@@ -32,6 +32,13 @@ fn no_view_can_be_entered_but_through_the_guard() {
         let script =
             [("enter-views", "0"), ("from compatibility", "false 0"), ("from ring-3", "false 0")];
         alice.expect_all(script.map(|(deed, answer)| (deed.into(), answer)));
+
+        // With IOPL 0 these fault in the guard, and with 3 in the callee's stub. Only ring 0 gets in.
+        let [entries, _] = alice.scene.tally("probe");
+        let outer = ["1 0", "1 3", "2 0", "2 3"].map(|it| (it, "Faulted true 0"));
+        let script = outer.into_iter().chain([("0 3", "ok true 0")]);
+        alice.expect_all(script.map(|(how, answer)| (format!("from-ring {how}"), answer)));
+        assert_eq!(alice.scene.tally("probe")[0], entries + 1);
     });
 }
 
@@ -45,9 +52,11 @@ fn a_direct_gate_protects_only_the_others() {
     alice.expect_all([
         ("enter-views".into(), "0"),
         (format!("call {PANIC}"), "Faulted"),
+        ("cut-short".into(), "Faulted true 0"),
         (format!("call {ADD} 1 2 3"), "0x3 0x3"),
     ]);
     assert_eq!((scene.tally("probe")[1], scene.tally("bystander")), (1, [0, 0]));
+    alice.is_thrown_out_by_a_reopening();
 }
 
 #[test]

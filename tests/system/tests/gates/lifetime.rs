@@ -18,6 +18,7 @@ fn a_gate_is_closed_by_an_abort_and_by_its_owners_death(way: Way) {
     // The state starts afresh with the owner.
     scene.guest("owner").expect("reset", "ready");
     scene.caller("bob", "probe").comes_to(&count, first);
+    bob.is_thrown_out_by_a_reopening();
 
     scene.guest("owner").stops_after("power-off");
     bob.comes_to(&count, "Closed");

@@ -6,6 +6,7 @@
 use cloison_gate_rogues::function;
 use cloison_system_tests::{Machine, Platform, Scratch};
 use std::fmt::Write;
+use std::thread;
 
 pub const CALLER: &[u8] = include_bytes!(env!("CLOISON_ROGUE_CALLER_ELF"));
 pub const CALLEE: &[u8] = include_bytes!(env!("CLOISON_ROGUE_CALLEE_ELF"));
@@ -160,6 +161,19 @@ impl Guest<'_> {
     #[track_caller]
     pub fn stops_after(&self, deed: &str) {
         self.perform(deed, || self.scene.machine.wait_for_end(self.name));
+    }
+
+    /// Has the owner reset, which closes `probe` and opens it again, while this is in a call that
+    /// never returns. The call must end, or it would carry on with the new state.
+    #[track_caller]
+    pub fn is_thrown_out_by_a_reopening(&self) {
+        let (scene, [entries, _]) = (self.scene, self.scene.tally("probe"));
+        thread::scope(|scope| {
+            scope.spawn(|| self.expect(&format!("call {} 1000", function::MEET), "Closed"));
+            scene.machine.wait("the call", || (scene.tally("probe")[0] > entries).then_some(()));
+            scene.guest("owner").expect("reset", "ready");
+        });
+        self.expect(&format!("call {}", function::COUNT), "0x3e8 0x0");
     }
 
     /// Repeats a deed until it gives this answer, since the supervisor acts in its own time.
