@@ -1,5 +1,5 @@
-//! `builtin:echo`: sends every message back on the channel that it came from, and powers off once
-//! all of its peers are gone.
+//! `builtin:echo`: sends every message back on the channel that it came from, follows resizes, and
+//! feeds its watchdog. If it starts with peers, it powers off once all its peers are gone.
 //!
 //! Channels take turns, one message each, so a peer that floods, stalls or corrupts its own channel
 //! does not hold up the others.
@@ -9,107 +9,65 @@
 
 extern crate alloc;
 
+mod news;
+mod peer;
+
 use alloc::vec::Vec;
 use cloison_guest::abi::Name;
-use cloison_guest::channel::{self, Channel, Error};
-use cloison_guest::{cpu, entry, info, println};
+use cloison_guest::time::Instant;
+use cloison_guest::{channel, entry, info, interrupts, memory, println, resize, watchdog};
+use news::News;
+use peer::Peer;
 
 entry!(main);
 
 fn main() {
-    let (name, cpus, mebibytes) = (info().name, info().cpu_count, info().memory >> 20);
+    // First, since printing is slow and the supervisor may be waiting.
+    resize::follow(|_| {});
+    let (name, cpus, mebibytes) = (info().name, info().cpu_count, memory().total >> 20);
     let plural = if cpus == 1 { "" } else { "s" };
     println!("Hello from {name}, a Rust guest with {cpus} CPU{plural} and {mebibytes} MiB");
 
-    let listings = channel::list().unwrap_or_else(|error| panic!("cannot list channels: {error}"));
-    let mut peers: Vec<Peer> = listings.filter_map(|listing| Peer::open(listing.name)).collect();
-    if peers.is_empty() {
+    let mut peers = Peers::default();
+    peers.welcome();
+    let stays_on = peers.present.is_empty();
+    if stays_on {
         println!("No channels to answer on");
-        cpu::idle();
     }
-    while !peers.is_empty() {
-        channel::wait(None, || peers.iter_mut().all(Peer::arm));
-        peers.retain_mut(Peer::serve);
+    let (mut news, feeding) = (News::default(), watchdog::period().map(|period| period / 4));
+    while stays_on || !peers.present.is_empty() {
+        watchdog::feed();
+        let meal = feeding.map(|interval| Instant::now() + interval);
+        let deadline = meal.into_iter().chain(news.tell()).min();
+        channel::wait(deadline, || peers.present.iter_mut().all(Peer::arm) && !peers.welcome());
+        peers.present.retain_mut(Peer::serve);
+        // A flood of messages never lets it wait, and resizes come by interrupt.
+        interrupts::poll();
     }
     println!("All peers are gone; powering off");
 }
 
-struct Peer {
-    name: Name,
-    channel: Channel,
-    /// Grows to the longest message so far.
-    buffer: Vec<u8>,
-    state: State,
-    answered: u64,
+#[derive(Default)]
+struct Peers {
+    present: Vec<Peer>,
+    /// The channels that it has come across.
+    known: Vec<Name>,
 }
 
-#[derive(Clone, Copy)]
-enum State {
-    Receiving,
-    /// The buffer holds an answer of this length, for which the ring has had no room.
-    Sending(usize),
-    /// The channel is of no more use, and only the peer's end is awaited.
-    Failed,
-}
-
-impl Peer {
-    fn open(name: Name) -> Option<Self> {
-        let channel = Channel::open(name.as_str())
-            .inspect_err(|error| println!("Cannot open {name}: {error}"))
-            .ok()?;
-        println!("Answering on {name}");
-        Some(Self { name, channel, buffer: Vec::new(), state: State::Receiving, answered: 0 })
-    }
-
-    /// Asks for a doorbell, and returns whether there is nothing to do until then.
-    fn arm(&mut self) -> bool {
-        match self.state {
-            State::Receiving => self.channel.arm_receive(),
-            State::Sending(len) => self.channel.arm_send(len),
-            State::Failed => !self.channel.peer_is_gone(),
-        }
-    }
-
-    /// Answers at most one message, and returns whether the peer is still there.
-    fn serve(&mut self) -> bool {
-        match self.answer() {
-            Ok(()) | Err(Error::Full) => {}
-            Err(Error::PeerGone) => {
-                println!("The peer on {} is gone; messages answered: {}", self.name, self.answered);
-                return false;
-            }
-            Err(Error::BufferTooSmall { needed }) => self.grow(needed),
-            Err(error) => {
-                println!("Giving up on {}: {error}", self.name);
-                self.state = State::Failed;
+impl Peers {
+    /// Opens the channels that are new or whose peers have come back, and returns whether any were.
+    fn welcome(&mut self) -> bool {
+        let before = self.present.len();
+        let listings =
+            channel::list().unwrap_or_else(|error| panic!("cannot list channels: {error}"));
+        for name in listings.map(|listing| listing.name) {
+            if !self.known.contains(&name) {
+                self.known.push(name);
+                self.present.extend(Peer::open(name));
+            } else if self.present.iter().all(|peer| peer.name != name) {
+                self.present.extend(Peer::reopen(name));
             }
         }
-        true
-    }
-
-    fn answer(&mut self) -> Result<(), Error> {
-        let len = match self.state {
-            State::Receiving => self.channel.try_receive(&mut self.buffer)?,
-            State::Sending(len) => Some(len),
-            State::Failed if self.channel.peer_is_gone() => return Err(Error::PeerGone),
-            State::Failed => None,
-        };
-        if let Some(len) = len {
-            self.state = State::Sending(len);
-            self.channel.try_send(&self.buffer[..len])?;
-            self.state = State::Receiving;
-            self.answered += 1;
-        }
-        Ok(())
-    }
-
-    fn grow(&mut self, len: usize) {
-        self.buffer = Vec::new();
-        if self.buffer.try_reserve_exact(len).is_ok() {
-            self.buffer.resize(len, 0);
-        } else {
-            println!("Giving up on {}: a message of {len} bytes needs more memory", self.name);
-            self.state = State::Failed;
-        }
+        self.present.len() > before
     }
 }

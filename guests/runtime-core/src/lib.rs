@@ -8,4 +8,5 @@ extern crate alloc;
 pub mod config;
 pub mod msi;
 pub mod power;
+pub mod resize;
 pub mod wakelock;

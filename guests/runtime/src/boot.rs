@@ -1,6 +1,6 @@
 //! Start-up: what each CPU does between `boot.s` and the guest's own code.
 
-use crate::{apic, cpu, heap, hypercall, idt, start_info};
+use crate::{accounts, apic, cpu, heap, hypercall, idt, start_info};
 use cloison_abi::GuestPhys;
 use core::arch::global_asm;
 use core::slice;
@@ -28,6 +28,7 @@ unsafe extern "C" {
 }
 
 extern "C" fn first_cpu(start_info: u32) -> ! {
+    accounts::start_work();
     idt::build();
     idt::load();
     hypercall::choose_instruction();
@@ -42,6 +43,7 @@ extern "C" fn first_cpu(start_info: u32) -> ! {
 }
 
 extern "C" fn other_cpu() -> ! {
+    accounts::start_work();
     idt::load();
     apic::enable();
     cpu::run_task()

@@ -2,8 +2,9 @@
 //!
 //! Only a lent buffer has an address, and only a buffer that is not lent can be read or freed.
 
-use crate::info;
-use alloc::alloc::{Layout, alloc_zeroed, dealloc};
+use crate::{heap, info};
+use alloc::alloc::{Layout, dealloc};
+use cloison_abi::machine::HIGH_RAM;
 use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
@@ -18,7 +19,12 @@ pub struct BusAddress(pub u64);
 
 impl BusAddress {
     pub(crate) fn of(memory: NonNull<u8>) -> Self {
-        Self((memory.as_ptr().expose_provenance() as u64).wrapping_add(info().dma_offset))
+        let (address, offset) = (memory.as_ptr().expose_provenance() as u64, info().dma_offset);
+        assert!(
+            offset == 0 || address < HIGH_RAM.0,
+            "without an IOMMU, a device cannot reach added memory; use a `dma::Buffer`"
+        );
+        Self(address.wrapping_add(offset))
     }
 }
 
@@ -27,7 +33,8 @@ impl BusAddress {
 #[error("no memory is left for a DMA buffer; give the partition more")]
 pub struct OutOfMemory;
 
-/// Bytes that are contiguous for a device. They start a page, or lie within one.
+/// Bytes that are contiguous for a device. They start a page, or lie within one. They are in
+/// the base RAM, so they never keep a partition from shrinking.
 #[derive(Debug)]
 pub struct Buffer {
     start: NonNull<u8>,
@@ -43,8 +50,9 @@ impl Buffer {
     /// `len` zeros.
     pub fn new(len: usize) -> Result<Self, OutOfMemory> {
         let layout = Self::layout(len).ok_or(OutOfMemory)?;
-        // SAFETY: the layout is not empty.
-        let start = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or(OutOfMemory)?;
+        let start = heap::allocate_base(layout).ok_or(OutOfMemory)?;
+        // SAFETY: the block is new, and at least that long.
+        unsafe { start.write_bytes(0, len) };
         Ok(Self { start, len })
     }
 

@@ -3,6 +3,7 @@
 //! To wait for something without a race, keep interrupts off, test for it, and call [`wait`]. An
 //! interrupt that comes after the test stays pending and ends the wait at once.
 
+use crate::accounts;
 use crate::apic::{self, Ipi, Register};
 use cloison_abi::ApicId;
 use core::arch::asm;
@@ -17,6 +18,9 @@ pub const WAKE_VECTOR: u8 = 0xfe;
 
 /// The vector of the interrupt pins of [PCI functions](crate::pci::Function::enable_intx).
 pub const INTX_VECTOR: u8 = 0xfd;
+
+/// The vector on which the first CPU [follows resizes](crate::resize).
+pub const RESIZE_VECTOR: u8 = 0xfc;
 
 const INTERRUPT_FLAG: u64 = 1 << 9;
 
@@ -43,7 +47,7 @@ pub fn send_ipi(target: ApicId, vector: u8) {
 pub fn wait() {
     // SAFETY: every vector has a handler. STI takes effect after the next instruction, so no
     // interrupt falls between it and HLT.
-    unsafe { asm!("sti", "hlt", "cli") };
+    accounts::resting(|| unsafe { asm!("sti", "hlt", "cli") });
 }
 
 /// Handles the interrupts that are pending, if any, and returns with interrupts off.

@@ -9,7 +9,9 @@
 
 extern crate alloc;
 
+mod accounts;
 mod apic;
+mod board;
 mod boot;
 pub mod call_ring;
 pub mod channel;
@@ -28,14 +30,17 @@ pub mod msr;
 pub mod pci;
 pub mod port;
 mod power;
+pub mod resize;
 mod start_info;
 pub mod task;
 pub mod time;
 pub mod timer;
 pub mod virtio;
+pub mod watchdog;
 
 pub use cloison_abi as abi;
 pub use cloison_guest_core::wakelock;
+pub use heap::{Memory, memory};
 pub use power::{power_off, reset};
 pub use start_info::{command_line, info, initrd};
 

@@ -1,9 +1,10 @@
 //! What a guest is told at its start: the PVH start info, and the hypervisor's info page.
 
-use cloison_abi::GuestPhys;
 use cloison_abi::info::PartitionInfo;
 use cloison_abi::machine::{INFO_PAGE, LOW_RAM_END};
+use cloison_abi::{ApicId, GuestPhys};
 use core::ffi::{CStr, c_char};
+use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::slice;
 use spin::Once;
@@ -27,14 +28,25 @@ struct Module {
     size: usize,
 }
 
+static mut INFO: MaybeUninit<PartitionInfo> = MaybeUninit::uninit();
 static COMMAND_LINE: Once<&str> = Once::new();
 static INITRD: Once<&[u8]> = Once::new();
 
-/// What the partition owns, and the rates of its clocks.
+/// What the partition owned when it started, and the rates of its clocks.
 #[inline]
 pub fn info() -> &'static PartitionInfo {
-    // SAFETY: the page is always mapped, and is written only while the partition is stopped.
-    unsafe { &*(INFO_PAGE.0 as *const PartitionInfo) }
+    // SAFETY: `record` has written it before anything else ran, and nothing does again.
+    unsafe { &*(&raw const INFO).cast() }
+}
+
+/// The CPUs that the partition owns now. One may be missed or repeated while another is leaving.
+pub(crate) fn present_cpus() -> impl Iterator<Item = ApicId> {
+    let page = INFO_PAGE.0 as *const PartitionInfo;
+    // SAFETY: the page is always mapped. The hypervisor changes these fields, so they are not borrowed.
+    let count = unsafe { (&raw const (*page).cpu_count).read_volatile() };
+    // SAFETY: likewise.
+    (0..count.into())
+        .map(move |index| unsafe { (&raw const (*page).apic_ids[index]).read_volatile() })
 }
 
 /// The `cmdline` of the config, or "" if there is none.
@@ -49,8 +61,11 @@ pub fn initrd() -> Option<&'static [u8]> {
 
 /// # Safety
 ///
-/// `address` is 0 or holds a start info. What that points to is never overwritten.
+/// `address` is 0 or holds a start info. What that points to is never overwritten. This is the only
+/// call, and comes before any of [`info`].
 pub(crate) unsafe fn record(address: GuestPhys) {
+    // SAFETY: the page is always mapped, and nothing borrows the copy yet.
+    unsafe { (&raw mut INFO).copy_from_nonoverlapping(INFO_PAGE.0 as *const _, 1) };
     // SAFETY: the caller's promise.
     let Some(start) = (unsafe { (address.0 as *const StartInfo).as_ref() }) else { return };
     assert_eq!(start.magic, MAGIC, "EBX does not point to a PVH start info");

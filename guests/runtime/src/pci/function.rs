@@ -4,16 +4,40 @@
 //! interrupt of any kind.
 
 use super::{Bar, Device, Error, Space, Woken, devices, intx};
-use crate::time;
+use crate::{resize, time};
 use cloison_guest_core::config::{self, BARS, Config, Region};
 use cloison_guest_core::config::{BUS_MASTER, COMMAND, MEMORY_SPACE};
 use cloison_guest_core::msi::{Msi, Msix};
 use cloison_guest_core::power::Power;
 use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::SeqCst;
 
 /// One bit for each slot.
 static CLAIMED: AtomicU32 = AtomicU32::new(0);
+/// The slots whose devices are wanted back, or have gone.
+static WITHHELD: AtomicU32 = AtomicU32::new(0);
+
+/// Lets nobody claim a slot's device from now on, and returns whether it has no owner.
+pub(crate) fn withhold(slot: u8) -> bool {
+    WITHHELD.fetch_or(1 << slot, SeqCst);
+    CLAIMED.load(SeqCst) & 1 << slot == 0
+}
+
+/// Undoes [`withhold`].
+pub(crate) fn offer(slot: u8) {
+    WITHHELD.fetch_and(!(1 << slot), SeqCst);
+}
+
+fn is_withheld(slot: u8) -> bool {
+    WITHHELD.load(SeqCst) & 1 << slot != 0
+}
+
+fn unclaim(slot: u8) {
+    CLAIMED.fetch_and(!(1 << slot), SeqCst);
+    if is_withheld(slot) {
+        resize::look_again();
+    }
+}
 
 /// The sole owner of a device. Dropping it stops the device's DMA and interrupts.
 #[derive(Debug)]
@@ -34,7 +58,7 @@ pub fn find(vendor_id: u16, device_id: u16) -> Result<Function, Error> {
     for device in devices().filter(|it| (it.vendor_id(), it.device_id()) == (vendor_id, device_id))
     {
         result = device.claim();
-        if !matches!(result, Err(Error::Claimed)) {
+        if !matches!(result, Err(Error::Claimed | Error::Leaving)) {
             break;
         }
     }
@@ -45,8 +69,12 @@ impl Device {
     /// Becomes its owner. It is then awake and answers at its BARs, with DMA and interrupts off.
     pub fn claim(self) -> Result<Function, Error> {
         let bit = 1 << self.slot();
-        if CLAIMED.fetch_or(bit, Acquire) & bit != 0 {
+        if CLAIMED.fetch_or(bit, SeqCst) & bit != 0 {
             return Err(Error::Claimed);
+        }
+        if is_withheld(self.slot()) {
+            unclaim(self.slot());
+            return Err(Error::Leaving);
         }
         let config = Space(self);
         let (msi, power) = (Msi::find(&config), Power::find(&config));
@@ -112,6 +140,6 @@ impl Drop for Function {
             self.disable_interrupts();
         }
         intx::disconnect(self.device());
-        CLAIMED.fetch_and(!(1 << self.device().slot()), Release);
+        unclaim(self.device().slot());
     }
 }

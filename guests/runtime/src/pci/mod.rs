@@ -13,6 +13,7 @@ pub use cloison_guest_core::power::Woken;
 pub(crate) use device::Space;
 pub use device::{Device, devices};
 pub use function::{Function, find};
+pub(crate) use function::{offer, withhold};
 pub use signals::{MsixEntry, to_handler};
 
 /// Why a function cannot do what was asked.
@@ -25,6 +26,9 @@ pub enum Error {
     /// Another [`Function`] owns it.
     #[error("the device has a driver already")]
     Claimed,
+    /// The supervisor has asked for it back.
+    #[error("the device is leaving the partition")]
+    Leaving,
     /// It has no memory BAR with this index.
     #[error("the device has no memory BAR {0}")]
     NoBar(u8),

@@ -1,0 +1,122 @@
+//! The global allocator. Its lock is held with interrupts off, so handlers may allocate.
+//!
+//! It takes from the base RAM while that has room, so that what was added stays free to leave.
+
+mod growth;
+
+use crate::board::{notices, replies};
+use crate::{info, interrupts, resize};
+use cloison_abi::machine::HIGH_RAM;
+use cloison_abi::{GuestPhys, PAGE_SIZE};
+use cloison_guest_core::resize::memory_allowed;
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+use growth::Growth;
+use linked_list_allocator::Heap;
+use spin::mutex::SpinMutex;
+
+/// The partition's RAM at one moment, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Memory {
+    /// All that it has, with what has been added.
+    pub total: u64,
+    /// What the heap has left. It need not be in one piece.
+    pub free: u64,
+}
+
+/// How much RAM the partition has, and how much of it is free.
+pub fn memory() -> Memory {
+    with_heaps(|heaps| heaps.memory())
+}
+
+struct Heaps {
+    base: Heap,
+    growth: Growth,
+}
+
+impl Heaps {
+    fn memory(&self) -> Memory {
+        let free = self.base.free() as u64 + self.growth.held() - self.growth.used();
+        Memory { total: info().memory + self.growth.held(), free }
+    }
+}
+
+static HEAPS: SpinMutex<Heaps> =
+    SpinMutex::new(Heaps { base: Heap::empty(), growth: Growth::new(ptr::null_mut()) });
+
+/// Runs `work`, and then tells the supervisor how much memory is in use.
+fn with_heaps<T>(work: impl FnOnce(&mut Heaps) -> T) -> T {
+    interrupts::without(|| {
+        let mut heaps = HEAPS.lock();
+        let result = work(&mut heaps);
+        let Memory { total, free } = heaps.memory();
+        replies().memory_used.store(total - free, Relaxed);
+        result
+    })
+}
+
+/// # Safety
+///
+/// The range is RAM that nothing else uses, and this is the only call.
+pub(crate) unsafe fn init(ram: Range<GuestPhys>) {
+    with_heaps(|heaps| {
+        // With no room the heap stays empty, and a guest that never allocates still runs.
+        if ram.start + PAGE_SIZE <= ram.end {
+            let (start, end) = (ram.start.0 as *mut u8, ram.end.0 as *mut u8);
+            // SAFETY: the caller's promise.
+            unsafe { heaps.base.init(start, end.addr() - start.addr()) };
+        }
+        heaps.growth = Growth::new(notices().growth_start.load(Relaxed) as *mut u8);
+    });
+    replies().memory_held.store(fit_growth(memory_allowed(notices())), Relaxed);
+}
+
+/// Uses as nearly `wanted` bytes beyond the base RAM as it can, and returns how many that is.
+/// `wanted` is what the board has allowed.
+pub(crate) fn fit_growth(wanted: u64) -> u64 {
+    with_heaps(|heaps| {
+        // SAFETY: the supervisor has mapped that much, and leaves it until it has been given back.
+        unsafe { heaps.growth.fit(wanted) };
+        heaps.growth.held()
+    })
+}
+
+/// A block of the base RAM below 2 GiB, which the global allocator can free.
+pub(crate) fn allocate_base(layout: Layout) -> Option<NonNull<u8>> {
+    with_heaps(|heaps| heaps.base.allocate_first_fit(layout).ok())
+}
+
+struct Allocator;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
+
+// SAFETY: each heap hands out disjoint blocks of the layout asked for, and the lock serialises them.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let block = with_heaps(|heaps| {
+            heaps.base.allocate_first_fit(layout).ok().or_else(|| heaps.growth.allocate(layout))
+        });
+        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller got `block` from `alloc`, with this layout, and its address tells from
+        // which heap.
+        let can_shrink = with_heaps(|heaps| unsafe {
+            let block = NonNull::new_unchecked(block);
+            if (block.addr().get() as u64) < HIGH_RAM.0 {
+                heaps.base.deallocate(block, layout);
+                return false;
+            }
+            heaps.growth.free(block, layout);
+            heaps.growth.can_shrink()
+        });
+        if can_shrink {
+            resize::look_again();
+        }
+    }
+}
