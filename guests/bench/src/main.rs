@@ -1,6 +1,7 @@
 //! `builtin:bench`: measures what the hypervisor adds to a timer interrupt, CPUID, a hypercall, an
 //! IPI and, if it has an `edu` device, an MSI. It needs two CPUs. `cloison bench exits` runs it and
 //! reads its console. With the command line `ipc` it is one of the two partitions of `bench ipc`.
+//! With `follow` or `bystander` it is one of those of `bench resize`.
 #![no_std]
 #![no_main]
 
@@ -9,6 +10,7 @@ extern crate alloc;
 mod ipc;
 mod measure;
 mod msi;
+mod resize;
 
 use cloison_guest::time::{self, Duration};
 use cloison_guest::{cpu, entry, hypercall, info, interrupts, msr, println, timer};
@@ -28,7 +30,13 @@ const TIMER_DELAY: Duration = Duration::from_micros(100);
 entry!(main);
 
 fn main() {
+    if cloison_guest::command_line() == "follow" {
+        resize::follow();
+    }
     println!("tsc_hz={}", info().tsc_hz);
+    if cloison_guest::command_line() == "bystander" {
+        return resize::stand_by();
+    }
     let stopwatch = Stopwatch::calibrate();
     if cloison_guest::command_line() == "ipc" {
         return ipc::run(stopwatch).unwrap_or_else(|error| panic!("a channel failed: {error}"));

@@ -35,6 +35,9 @@ fn dispatch(Cli { machine, command }: Cli) -> Result<ExitCode> {
         Command::Console { name } => return console::console(&machine, &name),
         Command::Bench(Bench::Exits { on, format }) => return bench::exits(on, format),
         Command::Bench(Bench::Ipc { on, format }) => return bench::ipc(on, format),
+        Command::Bench(Bench::Resize { on, linux, format }) => {
+            return bench::resize(on, linux, format);
+        }
         Command::Init => output::write(cloison_config::STARTER),
         Command::Check { file, format } => check::check(&file, format),
         Command::Bundle { file, output } => bundle::bundle(&file, &output),

@@ -193,6 +193,17 @@ pub enum Bench {
         #[command(flatten)]
         format: Format,
     },
+    /// The cost of resizing, creating and destroying partitions, and what a bystander notices
+    Resize {
+        /// What stands in for hardware
+        #[arg(long, value_enum, default_value_t)]
+        on: On,
+        /// Measure Linux on Bochs too, which takes many minutes
+        #[arg(long)]
+        linux: bool,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Args)]

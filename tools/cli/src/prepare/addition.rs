@@ -27,7 +27,6 @@ impl Addition {
     }
 
     /// For a config of our own.
-    #[allow(dead_code)]
     pub fn from_text(text: &str, name: Option<&str>, beside: &Beside) -> Result<Self> {
         Self::new(Config::parse_beside("built-in config".as_ref(), text.as_bytes(), beside)?, name)
     }

@@ -2,16 +2,20 @@
 
 mod native;
 mod report;
+mod resize;
 
 use super::run;
 use crate::args::{Format, On, OnOrNative};
 use crate::failure::{Failure, Result};
-use crate::machine::{Ending, MachineName, Owner, Record, Session};
+use crate::machine::{Client, Ending, MachineName, Owner, Record, Session};
 use crate::prepare::Prepared;
 use crate::{output, text::sanitize};
 use cloison_host::Platform;
 use report::Report;
+use resize::{BYSTANDER, Trial};
+use std::mem;
 use std::process::ExitCode;
+use std::sync::mpsc;
 use std::time::Duration;
 
 const CONFIG: &str = "[partition.bench]\ncpus = 2\nmemory = \"16M\"\nkernel = \"builtin:bench\"\n";
@@ -28,18 +32,80 @@ const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 pub fn exits(on: On, format: Format) -> Result<ExitCode> {
     let platform = on.platform();
     let device = if platform == Platform::Bochs { "" } else { MSI_SOURCE };
-    measure(platform, &[CONFIG, device].concat(), format)
+    print(&listen(platform, &[CONFIG, device].concat())?, format)
 }
 
 pub fn ipc(on: OnOrNative, format: Format) -> Result<ExitCode> {
     match on {
-        OnOrNative::On(on) => measure(on.platform(), include_str!("ipc.toml"), format),
+        OnOrNative::On(on) => print(&listen(on.platform(), include_str!("ipc.toml"))?, format),
         OnOrNative::Native => native::ipc(format),
     }
 }
 
-/// Boots `config`, whose first partition prints the results.
-fn measure(platform: Platform, config: &str, format: Format) -> Result<ExitCode> {
+pub fn resize(on: On, linux: bool, format: Format) -> Result<ExitCode> {
+    let platform = on.platform();
+    let with_linux = linux || platform != Platform::Bochs;
+    let limit = if with_linux { 4 * TIME_LIMIT } else { TIME_LIMIT };
+    let (sender, measured) = mpsc::channel();
+    let job = move |session: &Session, name: &MachineName| {
+        let mut trial = Trial::prepare(Client::connect(name)?, platform, with_linux)?;
+        trial.signal_bystander()?;
+        await_bystander(session, |record| console(record).contains("spinning\n"));
+        if with_linux {
+            trial.linux()?;
+        }
+        let linux = mem::take(&mut trial.series);
+        trial.rust()?;
+        trial.signal_bystander()?;
+        await_bystander(session, Record::has_ended);
+        _ = sender.send(trial.series.into_iter().chain(linux));
+        session.end(Ending::Finished);
+        Ok(())
+    };
+    let mut measurement = measure(platform, &resize::config(with_linux), limit, job)?;
+    if let Ok(report) = &mut measurement {
+        report.prepend(measured.try_iter().flatten());
+        if !with_linux {
+            report.omit("Linux is left out: on Bochs it takes many minutes. --linux measures it.");
+        }
+    }
+    print(&measurement, format)
+}
+
+fn await_bystander(session: &Session, ready: impl Fn(&Record) -> bool) {
+    let is_ready = |record: &Record| ready(record) || record.has_ended();
+    drop(session.wait(Duration::MAX, |view| {
+        view.is_over() || view.partition(BYSTANDER).is_ok_and(is_ready)
+    }));
+}
+
+/// A report, or the exit status if a signal came first.
+type Measured = std::result::Result<Report, ExitCode>;
+
+fn print(measured: &Measured, format: Format) -> Result<ExitCode> {
+    match measured {
+        Ok(report) if format.json => output::json(report)?,
+        Ok(report) => output::write(report.text())?,
+        Err(status) => return Ok(*status),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Measures with guests that need no help, and power off at the end.
+fn listen(platform: Platform, config: &str) -> Result<Measured> {
+    measure(platform, config, TIME_LIMIT, |session, _| {
+        await_results(session);
+        Ok(())
+    })
+}
+
+/// Boots `config`, whose first partition prints the results, and has `job` end the machine.
+fn measure(
+    platform: Platform,
+    config: &str,
+    limit: Duration,
+    job: impl FnOnce(&Session, &MachineName) -> Result<()> + Send + 'static,
+) -> Result<Measured> {
     let prepared = Prepared::from_text(config)?;
     let partitions = prepared.partition_names();
     let name: MachineName =
@@ -48,30 +114,25 @@ fn measure(platform: Platform, config: &str, format: Format) -> Result<ExitCode>
         name: &name,
         launch: prepared.launch(platform)?,
         partitions: partitions.clone(),
-        timeout: Some(TIME_LIMIT),
+        timeout: Some(limit),
         outlive_faults: false,
     };
     output::note(format_args!("Measuring on {platform}."));
-    let names: Vec<String> = partitions.iter().map(|&name| name.into()).collect();
-    let outcome = owner.run(move |session| {
-        await_results(session, &names);
-        Ok(())
-    })?;
+    let machine = name.clone();
+    let outcome = owner.run(move |session| job(session, &machine))?;
     let console = console(outcome.session.view().partition(partitions[0])?);
     match outcome.ending {
         Ending::TimedOut | Ending::Stopped => {
             let message = format!("The benchmark did not finish. It printed:\n{console}");
             return Err(Failure::Operation(message));
         }
-        Ending::Signal(_) => return run::conclude(outcome, None),
+        Ending::Signal(_) => return run::conclude(outcome, None).map(Err),
         _ => run::conclude(outcome, None).inspect_err(|_| output::note(console.trim_end()))?,
     };
-    let report = Report::parse(platform, &console)?;
-    if format.json { output::json(&report) } else { output::write(report.text()) }?;
-    Ok(ExitCode::SUCCESS)
+    Report::parse(platform, &console).map(Ok)
 }
 
-fn await_results(session: &Session, partitions: &[String]) {
+fn await_results(session: &Session) {
     let has_crashed = |record: &Record| record.crashes > 0;
     let view = session.wait(Duration::MAX, |view| {
         view.is_over()
@@ -79,10 +140,10 @@ fn await_results(session: &Session, partitions: &[String]) {
             || view.partitions.iter().any(has_crashed)
     });
     let over = view.is_over();
-    let crashed = partitions.iter().find(|name| view.partition(name).is_ok_and(has_crashed));
+    let crashed = view.partitions.iter().find(|it| has_crashed(it)).map(|it| it.name.clone());
     drop(view);
     if let Some(name) = crashed {
-        run::explain(session, name);
+        run::explain(session, &name);
     }
     if !over {
         session.end(Ending::Finished);

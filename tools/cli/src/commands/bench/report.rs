@@ -8,6 +8,8 @@
 use crate::failure::{Failure, Result};
 use crate::text::table;
 use cloison_host::Platform;
+use cloison_plan::Size;
+use cloison_protocol::Cost;
 use serde::{Serialize, Serializer};
 use serde_json::Number;
 
@@ -18,6 +20,19 @@ pub struct Report {
     results: Vec<Measurement>,
     #[serde(skip)]
     omissions: String,
+    #[serde(skip)]
+    tsc_hz: u64,
+}
+
+/// The samples of one operation that the supervisor has timed.
+#[derive(Debug, Default)]
+pub struct Series {
+    pub name: String,
+    pub costs: Vec<Cost>,
+    /// Of the partitions that it concerned, over all samples.
+    pub exits: Option<u64>,
+    /// How much memory it moves.
+    pub bytes: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -29,10 +44,16 @@ struct Measurement {
     p99: u64,
     max: u64,
     /// For one operation. It is never rounded, so 0 means none at all.
-    exits: Number,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exits: Option<Number>,
     /// Likewise.
     #[serde(skip_serializing_if = "Option::is_none")]
     doorbells: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<u64>,
+    /// The parts of `p50`.
+    #[serde(flatten)]
+    split: Option<Cost>,
 }
 
 fn as_text<S: Serializer>(platform: &Platform, to: S) -> std::result::Result<S::Ok, S::Error> {
@@ -48,12 +69,53 @@ impl Report {
             console.lines().filter_map(|line| line.strip_prefix("omitted ")?.split_once(' '));
         let omissions =
             omitted.map(|(name, why)| format!("{name} is left out: {why}.\n")).collect();
-        match results {
-            Some(results) if !results.is_empty() => Ok(Self { platform, results, omissions }),
+        match results.zip(hz) {
+            Some((results, tsc_hz)) if !results.is_empty() => {
+                Ok(Self { platform, results, omissions, tsc_hz })
+            }
             _ => Err(Failure::Operation(format!(
                 "Cannot read the benchmark's results. It printed:\n{console}"
             ))),
         }
+    }
+
+    /// Puts the supervisor's figures before the guest's.
+    pub fn prepend(&mut self, all: impl IntoIterator<Item = Series>) {
+        let results: Vec<_> = all.into_iter().filter_map(|series| self.summary(series)).collect();
+        self.results.splice(..0, results);
+    }
+
+    pub fn omit(&mut self, line: &str) {
+        self.omissions += line;
+        self.omissions.push('\n');
+    }
+
+    fn summary(&self, Series { name, mut costs, exits, bytes }: Series) -> Option<Measurement> {
+        if self.platform == Platform::Bochs {
+            for part in
+                costs.iter_mut().flat_map(|it| [&mut it.ours, &mut it.guest, &mut it.zeroing])
+            {
+                let ticks = u128::from(*part) * u128::from(self.tsc_hz) / 1_000_000_000;
+                *part = ticks.try_into().ok()?;
+            }
+        }
+        let total = |cost: &Cost| cost.ours + cost.guest + cost.zeroing;
+        costs.sort_unstable_by_key(total);
+        let rank =
+            |percent: usize| costs.get((costs.len() * percent).div_ceil(100).checked_sub(1)?);
+        let (median, samples) = (rank(50)?, costs.len() as u64);
+        Some(Measurement {
+            name,
+            unit: unit(self.platform),
+            samples,
+            p50: total(median),
+            p99: total(rank(99)?),
+            max: total(rank(100)?),
+            exits: exits.and_then(|total| mean(total, samples)),
+            doorbells: None,
+            bytes,
+            split: Some(*median),
+        })
     }
 
     pub fn text(&self) -> String {
@@ -65,23 +127,55 @@ impl Report {
         let rows = self.results.iter().map(|it| {
             let [samples, p50, p99, max] =
                 [it.samples, it.p50, it.p99, it.max].map(|n| n.to_string());
-            let (exits, doorbells) = (decimal(&it.exits), it.doorbells.as_ref().map(decimal));
-            let unit = it.unit.into();
-            [it.name.clone(), exits, doorbells.unwrap_or_default(), p50, p99, max, unit, samples]
+            let [exits, doorbells] =
+                [&it.exits, &it.doorbells].map(|n| n.as_ref().map(decimal).unwrap_or_default());
+            let parts = it.split.map(|it| [it.ours, it.guest, it.zeroing].map(|n| n.to_string()));
+            let [ours, guest, zeroing] = parts.unwrap_or_default();
+            let name = match it.bytes {
+                Some(bytes) => format!("{} ({})", it.name, Size(bytes)),
+                None => it.name.clone(),
+            };
+            [name, exits, doorbells, p50, ours, guest, zeroing, p99, max, it.unit.into(), samples]
         });
-        let head = ["OPERATION", "EXITS", "DOORBELLS", "P50", "P99", "MAX", "UNIT", "SAMPLES"];
-        let table = if self.results.iter().any(|it| it.doorbells.is_some()) {
-            table(head, rows)
+        let table = if self.results.iter().any(|it| it.split.is_some()) {
+            columns([0, 1, 3, 4, 5, 6, 7, 8, 9, 10], rows)
+        } else if self.results.iter().any(|it| it.doorbells.is_some()) {
+            columns([0, 1, 2, 3, 7, 8, 9, 10], rows)
         } else {
-            table(without_doorbells(head), rows.map(without_doorbells))
+            columns([0, 1, 3, 7, 8, 9, 10], rows)
         };
         let gap = if self.omissions.is_empty() { "" } else { "\n" };
         format!("Measured on {}. {caveat}\n\n{table}{gap}{}", self.platform, self.omissions)
     }
 }
 
-fn without_doorbells<T>([name, exits, _, p50, p99, max, unit, samples]: [T; 8]) -> [T; 7] {
-    [name, exits, p50, p99, max, unit, samples]
+/// A table of these columns alone.
+fn columns<const N: usize>(kept: [usize; N], rows: impl Iterator<Item = [String; 11]>) -> String {
+    let head = [
+        "OPERATION",
+        "EXITS",
+        "DOORBELLS",
+        "P50",
+        "OURS",
+        "GUEST",
+        "ZEROING",
+        "P99",
+        "MAX",
+        "UNIT",
+        "SAMPLES",
+    ];
+    table(kept.map(|column| head[column]), rows.map(|row| kept.map(|column| row[column].clone())))
+}
+
+fn unit(platform: Platform) -> &'static str {
+    if platform == Platform::Bochs { "instructions" } else { "ns" }
+}
+
+fn mean(total: u64, count: u64) -> Option<Number> {
+    match total.checked_rem(count)? {
+        0 => Some((total / count).into()),
+        _ => Number::from_f64(total as f64 / count as f64),
+    }
 }
 
 fn decimal(number: &Number) -> String {
@@ -104,19 +198,17 @@ fn measurement(line: &str, platform: Platform, hz: u64) -> Option<Measurement> {
     };
     let (samples, exits) = (field(line, "samples")?, field(line, "exits")?);
     let operations = field(line, "operations").unwrap_or(samples);
-    let for_each = |total: u64| match total.checked_rem(operations)? {
-        0 => Some((total / operations).into()),
-        _ => Number::from_f64(total as f64 / operations as f64),
-    };
     Some(Measurement {
         name: line.split(' ').next()?.into(),
-        unit: if counts_instructions { "instructions" } else { "ns" },
+        unit: unit(platform),
         samples,
         p50: cost("p50")?,
         p99: cost("p99")?,
         max: cost("max")?,
-        exits: for_each(exits)?,
-        doorbells: field(line, "doorbells").and_then(for_each),
+        exits: Some(mean(exits, operations)?),
+        doorbells: field(line, "doorbells").and_then(|total| mean(total, operations)),
+        bytes: None,
+        split: None,
     })
 }
 
@@ -159,6 +251,21 @@ mod tests {
         );
         let call = &serde_json::to_value(report).unwrap()["results"][0];
         assert_eq!(json!([call["exits"], call["doorbells"]]), json!([0.0625, 0.03125]));
+    }
+
+    #[test]
+    fn an_operations_median_is_split_into_its_parts() {
+        let costs =
+            [(900, 0), (10, 5), (20, 30)].map(|(ours, guest)| Cost { ours, guest, zeroing: 1 });
+        let series =
+            Series { name: "cpu.add".into(), costs: costs.into(), exits: Some(9), bytes: None };
+        let mut report = Report::parse(Platform::Bochs, CONSOLE).unwrap();
+        report.prepend([series]);
+        let expected = json!({
+            "name": "cpu.add", "unit": "instructions", "samples": 3, "p50": 102, "p99": 1802,
+            "max": 1802, "exits": 3, "ours": 40, "guest": 60, "zeroing": 2,
+        });
+        assert_eq!(serde_json::to_value(report).unwrap()["results"][0], expected);
     }
 
     #[test]
