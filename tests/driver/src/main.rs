@@ -10,6 +10,7 @@ extern crate alloc;
 mod config;
 mod disk;
 mod edu;
+mod elastic;
 mod entropy;
 mod memory;
 mod net;
@@ -56,6 +57,15 @@ fn perform(deed: &str) -> String {
         ("intx", []) => signals::intx(),
         ("fill-table", entries) => entropy::fill_table(entries.iter().map(|it| narrow(*it))),
         ("pending-bit", []) => entropy::pending_bit(),
+
+        ("follow", []) => elastic::follow(),
+        ("events", []) => elastic::events(),
+        ("hold", []) => elastic::hold(true),
+        ("let-go", []) => elastic::hold(false),
+        ("poke", &[address]) => elastic::poke(address),
+        ("flood", &[address]) => elastic::flood(address),
+        ("peek", &[address]) => elastic::peek(address),
+        ("aim", &[cpu]) => elastic::aim(narrow(cpu)),
 
         ("move-bar", addresses) => config::move_bar(addresses.iter().map(|it| narrow(*it))),
         ("scribble", []) => config::scribble(),

@@ -13,8 +13,10 @@ extern crate alloc;
 
 mod clocks;
 mod devices;
+mod elastic;
 mod faults;
 mod legacy;
+mod neighbours;
 mod privileged;
 mod residue;
 mod rings;
@@ -56,8 +58,10 @@ fn start(deed: &str) {
 
 fn perform(deed: &str) {
     let (name, rest) = deed.trim().split_once(' ').unwrap_or((deed.trim(), ""));
-    if name == "start" {
-        return start(rest);
+    match name {
+        "start" => return start(rest),
+        "on-arrival" => return answer(elastic::on_arrival(rest)),
+        _ => {}
     }
     let numbers: Vec<u64> = rest.split_whitespace().map(number).collect();
     answer(match (name, &numbers[..]) {
@@ -72,6 +76,20 @@ fn perform(deed: &str) {
         ("nmi-storm", &[count]) => signals::nmi_storm(count),
         ("litter", []) => residue::litter(),
         ("audit", []) => residue::audit(),
+
+        ("follow", []) => elastic::follow(),
+        ("events", []) => elastic::events(),
+        ("disown", &[cpu]) => elastic::disown(narrow(cpu)),
+        ("hoard", &[mebibytes]) => elastic::hoard(narrow(mebibytes)),
+        ("spare", []) => elastic::spare(),
+        ("memory", []) => elastic::total_memory(),
+        ("fill", &[start, size]) => elastic::fill(start, size),
+        ("scan", &[start, size]) => elastic::scan(start, size),
+        ("hammer", &[address]) => elastic::hammer(address),
+        ("rounds", []) => format!("{}", elastic::ROUNDS.load(SeqCst)),
+        ("ping", &[count]) => neighbours::ping(count),
+        ("chat", []) => neighbours::chat(),
+        ("put", &[key]) => neighbours::put(key),
 
         ("execute", &[address]) => faults::execute(address),
         ("triple-fault", []) => faults::triple_fault(),

@@ -27,7 +27,8 @@ static PROVOKE: AtomicBool = AtomicBool::new(false);
 
 fn own(counters: &Counters) -> &AtomicU64 {
     let current = cpu::current();
-    &counters[cpu::all().iter().position(|cpu| *cpu == current).expect("its own CPU")]
+    // A CPU that was added comes after those of the start.
+    &counters[cpu::all().iter().position(|cpu| *cpu == current).unwrap_or(cpu::all().len())]
 }
 
 fn send_nmi(target: ApicId) {
@@ -59,7 +60,7 @@ pub fn count_all() {
 /// The interrupts and the NMIs that each CPU has taken since the last call.
 pub fn take_counts() -> String {
     let take = |counters: &Counters| -> Vec<u64> {
-        counters[..cpu::all().len()].iter().map(|counter| counter.swap(0, SeqCst)).collect()
+        counters[..cpu::present().len()].iter().map(|counter| counter.swap(0, SeqCst)).collect()
     };
     format!("fixed {:?} nmi {:?}", take(&FIXED), take(&NMIS))
 }
@@ -76,8 +77,9 @@ pub fn listen() -> String {
 /// Waits until each CPU has taken all that was sent to it, and gives the counts.
 pub fn tally() -> String {
     FENCES.store(0, SeqCst);
-    cpu::all().iter().for_each(|cpu| interrupts::send_ipi(*cpu, FENCE_VECTOR));
-    while FENCES.load(SeqCst) < cpu::all().len() as u64 {
+    let cpus = cpu::present();
+    cpus.iter().for_each(|cpu| interrupts::send_ipi(*cpu, FENCE_VECTOR));
+    while FENCES.load(SeqCst) < cpus.len() as u64 {
         interrupts::poll();
     }
     take_counts()
