@@ -1,10 +1,15 @@
-//! `cloison-agent`: a Linux partition's side of its channels, with no kernel module of ours.
-#![forbid(unsafe_code)]
+//! `cloison-agent`: a Linux partition's side of its channels and its board, with no kernel module of ours.
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod board;
+mod cpus;
 mod job;
 mod kv;
 mod serve;
 mod talk;
+mod tend;
+mod usage;
 
 use anyhow::{Context, Result};
 use cloison_abi::channel::Kind;
@@ -23,9 +28,11 @@ Usage: cloison-agent COMMAND
   kv GATE get KEY       print a key's value, from a gate of builtin:kv
   kv GATE put KEY TEXT  add a key, or replace its value
   kv GATE remove KEY    remove a key
-  serve                 run the commands of `cloison exec`";
+  serve                 run the commands of `cloison exec`
+  tend                  bring new CPUs online, report usage and feed the watchdog
+  time-cpu [-c N]       take a CPU offline and online N times (3 by default), timed in ns";
 
-const DEFAULT_PINGS: u32 = 3;
+const DEFAULT_COUNT: u32 = 3;
 /// Long enough for a Linux peer to finish booting under emulation.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -38,6 +45,8 @@ enum Command<'a> {
     Echo { channel: &'a str },
     Kv { gate: &'a str, request: kv::Request<'a> },
     Serve,
+    Tend,
+    TimeCpu { count: u32 },
 }
 
 fn main() -> ExitCode {
@@ -63,11 +72,10 @@ fn parse<'a>(arguments: &[&'a str]) -> Result<Command<'a>, String> {
     Ok(match *arguments {
         ["help" | "-h" | "--help"] | [_, "-h" | "--help"] => Command::Help,
         ["channels"] => Command::Channels,
-        ["ping", channel] => Command::Ping { channel, count: DEFAULT_PINGS },
-        ["ping", channel, "-c", count] | ["ping", "-c", count, channel] => match count.parse() {
-            Ok(count @ 1..) => Command::Ping { channel, count },
-            _ => return Err(format!("-c takes a count from 1 to {}, not `{count}`", u32::MAX)),
-        },
+        ["ping", channel] => Command::Ping { channel, count: DEFAULT_COUNT },
+        ["ping", channel, "-c", count] | ["ping", "-c", count, channel] => {
+            Command::Ping { channel, count: parse_count(count)? }
+        }
         ["send", channel, text] => Command::Send { channel, text },
         ["echo", channel] => Command::Echo { channel },
         ["kv", gate, "get", key] => Command::Kv { gate, request: kv::Request::Get { key } },
@@ -76,12 +84,25 @@ fn parse<'a>(arguments: &[&'a str]) -> Result<Command<'a>, String> {
         }
         ["kv", gate, "remove", key] => Command::Kv { gate, request: kv::Request::Remove { key } },
         ["serve"] => Command::Serve,
-        [name @ ("channels" | "ping" | "send" | "echo" | "kv" | "serve"), ..] => {
+        ["tend"] => Command::Tend,
+        ["time-cpu"] => Command::TimeCpu { count: DEFAULT_COUNT },
+        ["time-cpu", "-c", count] => Command::TimeCpu { count: parse_count(count)? },
+        [
+            name @ ("channels" | "ping" | "send" | "echo" | "kv" | "serve" | "tend" | "time-cpu"),
+            ..,
+        ] => {
             return Err(format!("wrong arguments for `{name}`"));
         }
         [name, ..] => return Err(format!("there is no command `{name}`")),
         [] => return Err("a command is needed".into()),
     })
+}
+
+fn parse_count(text: &str) -> Result<u32, String> {
+    match text.parse() {
+        Ok(count @ 1..) => Ok(count),
+        _ => Err(format!("-c takes a count from 1 to {}, not `{text}`", u32::MAX)),
+    }
 }
 
 fn run(command: Command<'_>) -> Result<()> {
@@ -100,6 +121,8 @@ fn run(command: Command<'_>) -> Result<()> {
             kv::run(gate, request, out).with_context(|| format!("gate {gate}"))
         }
         Command::Serve => on_channel(cloison_protocol::agent::CHANNEL, serve::serve),
+        Command::Tend => tend::tend(),
+        Command::TimeCpu { count } => cpus::time(count, out),
     }
 }
 

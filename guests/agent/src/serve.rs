@@ -11,6 +11,7 @@ use cloison_protocol::ExecEnd;
 use cloison_protocol::agent::{FromAgent, JobId, ToAgent, VERSION};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
+use std::mem;
 
 /// Each job holds three descriptors, and a process may have 1,024 by default.
 const MAX_JOBS: usize = 256;
@@ -21,6 +22,8 @@ const NOT_EXECUTABLE: u8 = 126;
 #[derive(Default)]
 struct Server {
     jobs: BTreeMap<JobId, Job>,
+    /// Jobs of an earlier supervisor, which have been killed and have yet to be reaped.
+    orphans: Vec<Job>,
     outbox: VecDeque<Vec<u8>>,
 }
 
@@ -45,7 +48,8 @@ pub fn serve(channel: &mut Channel<impl Transport>) -> Result<()> {
         if let Some(stuck) = server.outbox.front() {
             channel.poll(Interest::Either(stuck.len()), &[], None)?;
         } else if !server.collect_reports()? {
-            let descriptors: Vec<_> = server.jobs.values().flat_map(Job::descriptors).collect();
+            let jobs = server.jobs.values().chain(&server.orphans);
+            let descriptors: Vec<_> = jobs.flat_map(Job::descriptors).collect();
             channel.poll(Interest::Receive, &descriptors, None)?;
         }
     }
@@ -72,6 +76,12 @@ impl Server {
             ToAgent::Cancel { job } => {
                 self.jobs.entry(job).and_modify(Job::cancel);
             }
+            ToAgent::Reset => {
+                self.jobs.values_mut().for_each(Job::cancel);
+                self.orphans.extend(mem::take(&mut self.jobs).into_values());
+                self.outbox.clear();
+                self.post(&FromAgent::Hello { version: VERSION })?;
+            }
             _ => {}
         }
         Ok(())
@@ -87,6 +97,7 @@ impl Server {
 
     /// Takes at most one report from each job, and returns whether there were any.
     fn collect_reports(&mut self) -> Result<bool> {
+        self.orphans.retain_mut(|job| matches!(job.report(), Ok(None)));
         let reports = self.jobs.values_mut().filter_map(|job| job.report().transpose());
         let reports = reports.collect::<io::Result<Vec<_>>>()?;
         for report in &reports {

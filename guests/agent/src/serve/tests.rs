@@ -128,3 +128,14 @@ fn cancelling_kills_the_children_too() {
         thread::sleep(Duration::from_millis(10));
     }
 }
+
+#[test]
+fn a_new_supervisor_hears_nothing_of_the_old_jobs_and_may_reuse_their_ids() {
+    let mut supervisor = Supervisor::new();
+    supervisor.exec(JOB, &["sh", "-c", "echo $$; exec sleep 120"], 100);
+    let process = format!("/proc/{}", supervisor.output().trim());
+    supervisor.tell(&ToAgent::Reset);
+    assert_eq!(supervisor.next(), FromAgent::Hello { version: VERSION });
+    supervisor.exec(JOB, &["sh", "-c", &format!("while [ -e {process} ]; do sleep 0.01; done")], 0);
+    assert_eq!(supervisor.finish(JOB).end, ExecEnd::Exited(0));
+}
