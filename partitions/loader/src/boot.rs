@@ -19,7 +19,8 @@ pub struct Boot<'a> {
 }
 
 impl<'a> Boot<'a> {
-    /// A kernel image for a partition with `memory` bytes of RAM.
+    /// A kernel image for a partition with `memory` bytes of
+    /// [base RAM](cloison_plan::Partition::base_memory).
     pub fn new(kernel: &'a [u8], memory: u64) -> Self {
         Self { kernel, initrd: None, cmdline: None, memory }
     }

@@ -2,7 +2,7 @@
 
 use crate::firmware::{CONVENTIONAL_END, FIRMWARE_END};
 use alloc::{vec, vec::Vec};
-use cloison_abi::machine::{ECAM, ECAM_SIZE, HIGH_RAM, INFO_PAGE, LOW_RAM_END};
+use cloison_abi::machine::{ECAM, ECAM_SIZE, HIGH_RAM, INFO_PAGE, LOW_RAM_END, REPLIES};
 use cloison_abi::{GuestPhys, PAGE_SIZE};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -23,7 +23,8 @@ pub(crate) fn low_end(memory: u64) -> GuestPhys {
     LOW_RAM_END.min(GuestPhys(memory))
 }
 
-/// The map of a partition that has at least one block, in ascending order.
+/// The map of a partition that has at least one block of base RAM, in ascending order. It says
+/// nothing of where the partition can grow, since Linux adds memory only where the map has a gap.
 pub(crate) fn build(memory: u64) -> Vec<Entry> {
     let low_end = low_end(memory);
     let entry = |start: GuestPhys, end: GuestPhys, kind: u32| Entry {
@@ -37,7 +38,8 @@ pub(crate) fn build(memory: u64) -> Vec<Entry> {
         entry(FIRMWARE_END, low_end, RAM),
         // Linux uses ECAM before it has read the DSDT only if this map reserves it.
         entry(ECAM, ECAM + ECAM_SIZE, RESERVED),
-        entry(INFO_PAGE, INFO_PAGE + PAGE_SIZE, RESERVED),
+        // The board follows the info page.
+        entry(INFO_PAGE, REPLIES + PAGE_SIZE, RESERVED),
     ];
     if memory > low_end.0 {
         map.push(entry(HIGH_RAM, HIGH_RAM + (memory - low_end.0), RAM));

@@ -24,6 +24,12 @@ struct LocalX2Apic {
     uid: u32,
 }
 
+/// The entry for a CPU, in the form that suits every APIC id.
+pub(super) fn x2apic(cpu: &Processor, status: EnabledStatus) -> [u8; 16] {
+    let (apic_id, flags, uid) = (cpu.apic_id.0, status as u32, cpu.uid.into());
+    zerocopy::transmute!(LocalX2Apic { kind: 9, length: 16, reserved: 0, apic_id, flags, uid })
+}
+
 pub(super) fn build(processors: &[Processor]) -> Sdt {
     // Ids below 255 belong in plain entries: once Linux 6.12 has seen one such entry, it drops
     // x2APIC entries with those ids. But it may also read all plain entries first, and the boot CPU
@@ -39,11 +45,7 @@ pub(super) fn build(processors: &[Processor]) -> Sdt {
             Some(id) if allow_plain => {
                 ProcessorLocalApic::new(cpu.uid, id, status).to_aml_bytes(&mut body);
             }
-            _ => {
-                let (apic_id, flags, uid) = (cpu.apic_id.0, status as u32, cpu.uid.into());
-                let entry = LocalX2Apic { kind: 9, length: 16, reserved: 0, apic_id, flags, uid };
-                body.extend_from_slice(entry.as_bytes());
-            }
+            _ => body.extend_from_slice(&x2apic(cpu, status)),
         }
     }
     IoApic::new(0, low(IO_APIC.0), 0).to_aml_bytes(&mut body);

@@ -1,7 +1,7 @@
 //! The ACPI tables of a guest, which describe the machine of [`cloison_abi::machine`].
 //!
 //! They form one run of bytes that starts with the RSDP. Only the processors and the wires differ
-//! from one partition to the next. With the most CPUs the run stays under 32 KiB.
+//! from one partition to the next. With the most CPUs the run stays under 96 KiB.
 
 mod dsdt;
 mod madt;
@@ -27,7 +27,7 @@ const VGA_NOT_PRESENT: u16 = 1 << 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Wire {
-    /// INTA of a PCI function.
+    /// INTA of a PCI function that is there at the start. The board tells of those that come later.
     Intx {
         /// The function's slot on the guest's bus.
         slot: u8,

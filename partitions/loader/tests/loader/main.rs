@@ -1,6 +1,7 @@
 //! Reads layouts back the way a guest would, by the offsets in the specifications.
 
 mod acpi;
+mod hotplug;
 mod images;
 mod properties;
 mod protocols;
