@@ -24,6 +24,7 @@ const MODULES: &[&str] = &[
 const DRIVERS: &[&str] = &[
     "nvme",
     "virtio_pci",
+    "virtio_mem",
     "virtio_blk",
     "virtio_net",
     "e1000",

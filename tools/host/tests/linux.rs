@@ -10,6 +10,7 @@ use std::{env, fs};
 
 /// Answers one line on the link and ends, so that a second answer shows that it was respawned.
 const AGENT: &str = r#"#!/bin/sh
+[ "$1" = serve ] || exec sleep 1000
 until [ -c /dev/vport*p1 ]; do usleep 50000; done
 exec 3<> "$(echo /dev/vport*p1)"
 echo "ready to $1" >&3
