@@ -6,7 +6,7 @@
 use crate::interrupts::{self, WAKE_VECTOR};
 use crate::ioapic::{self, Trigger};
 use crate::time::{self, Duration, Instant};
-use crate::{cpu, info, timer};
+use crate::{accounts, cpu, info, timer};
 use cloison_abi::ApicId;
 use cloison_abi::info::Features;
 use cloison_abi::machine::pin;
@@ -76,7 +76,9 @@ pub(super) fn monitor(word: &AtomicU64, idle: &mut dyn FnMut() -> bool) {
         if idle() {
             // SAFETY: every vector has a handler. STI takes effect after the next instruction. The
             // NOP lets in an interrupt that is pending if MWAIT does not rest.
-            unsafe { asm!("sti", "mwait", "nop", "cli", in("eax") 0, in("ecx") 0) };
+            accounts::resting(|| unsafe {
+                asm!("sti", "mwait", "nop", "cli", in("eax") 0, in("ecx") 0);
+            });
         }
     });
 }
