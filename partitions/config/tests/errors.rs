@@ -57,6 +57,15 @@ fn one_mistake_is_one_error_on_its_line() {
         ("cpus = 1", "cpus = 1\ncolour = 2", 7, "one of these: cpus, memory"),
         ("cpus = 1", "cpus = 1\nappend = \"x\"", 7, "Did you mean `cmdline`?"),
         ("cpus = 1", "cpus = 1\nmax_memory = \"8M\"", 7, "less than its memory of 16M"),
+        ("cpus = 1", "cpus = 1\nmax_memory = \"254G\"", 7, "can grow to 258064M"),
+        ("cpus = 1", "cpus = 1\nmin_memory = \"32M\"", 7, "more than its memory of 16M"),
+        ("cpus = 1", "cpus = 1\nmin_memory = \"7M\"", 7, "Use 6M or 8M"),
+        ("cpus = 1", "cpus = 1\nmin_memory = \"0M\"", 7, "the least is 2M"),
+        ("cpus = 1", "cpus = 1\nwatchdog = 5", 7, "a time with a unit"),
+        ("cpus = 1", "cpus = 1\nwatchdog = \"5\"", 7, "a time with a unit"),
+        ("cpus = 1", "cpus = 1\nwatchdog = \"10ms\"", 7, "from 100ms to 1h"),
+        ("cpus = 1", "cpus = 1\nwatchdog = \"9years\"", 7, "up to an hour"),
+        ("cpus = 1", "cpus = 1\nwatchdog_ms = 500", 7, "Did you mean `watchdog`?"),
         ("cpus = 1", "cpus = 1\non_crash = \"Stop\"", 7, "on_crash = \"stop\""),
         ("cpus = 1", "cpus = 1\ncmdline = \"a\\u0000b\"", 7, "zero byte"),
         ("cpus = 1", "cpus = 1\ninitrd = \"builtin:linux\"", 7, "the path of a file"),
@@ -103,7 +112,7 @@ fn a_machine_that_is_too_small_is_blamed_on_its_lines() {
         VirtualMachine::to_fit(system, overhead, config.machine.cpus, config.machine.memory);
     let errors = config.explain(machine.plan(system, overhead).unwrap_err());
     assert_eq!(lines(&errors), [2, 13, 14]);
-    assert!(errors.to_string().contains("need 82M of memory, and the machine has 66M"), "{errors}");
+    assert!(errors.to_string().contains("need 82M of memory, and the machine has 62M"), "{errors}");
 }
 
 #[test]

@@ -123,3 +123,30 @@ fn sizes_take_the_spellings_that_people_use() {
         assert!(error.contains(part), "{error}");
     }
 }
+
+#[test]
+fn a_watchdog_takes_the_usual_spellings() {
+    for time in ["1500ms", "1.5s", "1.5 S", "1s 500ms", " 1.5 seconds "] {
+        let config = parse(
+            format!("[partition.a]\ncpus = 1\nmemory = '2M'\nkernel = 'k'\nwatchdog = '{time}'")
+                .as_str(),
+        );
+        assert_eq!(config.system.partitions[0].watchdog_ms, Some(1500), "{time}");
+    }
+}
+
+#[test]
+fn an_addition_may_name_what_only_the_machine_has() {
+    let text = "[partition.a]\ncpus = 1\nmemory = '2M'\nkernel = 'k'\ndevices = ['nic']\n\
+                [channel.c]\nbetween = ['a', 'db']\nsize = '4K'";
+    let errors = |partition: &str, device: &str| {
+        let (partitions, devices) = (vec![partition.into()], vec![device.into()]);
+        let beside = cloison_config::Beside { partitions, devices };
+        Config::parse_beside("a.toml".as_ref(), text.as_bytes(), &beside)
+            .err()
+            .map(|it| it.to_string())
+    };
+    assert_eq!(errors("db", "nic"), None);
+    let errors = errors("web", "nick").unwrap();
+    assert!(errors.contains("one of these: a, web") && errors.contains("Write nick"), "{errors}");
+}

@@ -56,19 +56,19 @@ mod tests {
     #[test]
     fn the_words_never_change() {
         assert_eq!(
-            words((0..=12).map(StopCode)),
+            words((0..=13).map(StopCode)),
             "none power_off reset panic requested triple_fault bad_read bad_write bad_execute \
-             undecodable invalid_state unhandled_exit machine_check"
+             undecodable invalid_state unhandled_exit machine_check watchdog"
         );
         assert_eq!(
-            words((0..=15).map(RefusalCode)),
+            words((0..=16).map(RefusalCode)),
             "unknown_msr machine_msr msr_value apic_base unknown_port foreign_interrupt \
              interrupt_mode hypercall cache_flush virtualization control_register exception_loop \
-             dma_fault interrupt_fault device_interrupt gate_fault"
+             dma_fault interrupt_fault device_interrupt gate_fault unanswered"
         );
         assert_eq!(
-            words((0..=11).map(ExitCode)),
-            "cpuid hypercall msr ipi apic port memory nmi exception control_register other device"
+            words((0..=12).map(ExitCode)),
+            "cpuid hypercall msr ipi apic port memory nmi exception control_register other device served"
         );
         assert_eq!(words((0..=3).map(ResetCode)), "function power_state bus none");
         assert_eq!(words((0..=3).map(ActivityCode)), "parked interrupts_on interrupts_off in_gate");

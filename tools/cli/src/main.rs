@@ -17,7 +17,7 @@ mod why;
 use args::{Bench, Cli, Command, Device};
 use clap::Parser;
 use commands::{
-    bench, bundle, check, console, device, doctor, events, exec, inspect, operate, run,
+    bench, bundle, check, console, device, doctor, events, exec, inspect, operate, run, top,
 };
 use failure::Result;
 use machine::{Client, Home};
@@ -38,6 +38,8 @@ fn dispatch(Cli { machine, command }: Cli) -> Result<ExitCode> {
         Command::Bench(Bench::Resize { on, linux, format }) => {
             return bench::resize(on, linux, format);
         }
+        Command::Top { format, .. } if format.json => top::totals(&machine),
+        Command::Top { once, .. } => return top::top(&machine, once),
         Command::Init => output::write(cloison_config::STARTER),
         Command::Check { file, format } => check::check(&file, format),
         Command::Bundle { file, output } => bundle::bundle(&file, &output),

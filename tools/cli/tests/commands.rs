@@ -126,6 +126,18 @@ fn check_prints_the_plan_of_a_machine_sized_to_fit() {
 }
 
 #[test]
+fn a_machine_sized_to_fit_has_room_to_grow() {
+    let user =
+        User::with_config(&format!("{ECHO}min_memory = '8M'\nmax_memory = '1G'\nwatchdog = '5s'"));
+    let text = user.run("check c.toml").expect(0, &[]);
+    assert!(text.contains("from 8M to 1G") && text.contains("fed every 5s"), "{text}");
+    let plan: Value =
+        serde_json::from_str(&user.run("check c.toml --json").expect(0, &[])).unwrap();
+    assert_eq!([&plan["machine"]["cpus"], &plan["partitions"][0]["watchdog_ms"]], [5, 5000]);
+    assert!(plan["machine"]["memory"].as_u64().unwrap() > (1024 + 128) << 20);
+}
+
+#[test]
 fn check_shows_gates_and_refuses_a_file_that_is_none() {
     let gate = |image| format!("{ECHO}[gate.g]\nowner = 'a'\nimage = '{image}'\ncallers = ['a']\n");
     let user = User::with_config(&gate("builtin:kv"));
@@ -163,6 +175,7 @@ fn what_cannot_boot_is_refused_before_an_emulator_starts() {
         (kernel("c.toml"), &["not an x86 bzImage or PVH ELF"]),
         (kernel("cut"), &["truncated"]),
         (format!("{ECHO}initrd = \"big\""), &["Raise its memory"]),
+        (format!("{ECHO}initrd = 'half'\nmin_memory = '8M'"), &["Raise min_memory", "c.toml:6"]),
         (format!("{ECHO}initrd = \"huge\""), &["all images together"]),
         (format!("[machine]\ncpus = 2\n{}", kernel("missing")), &["cpus = 3", "no such file"]),
         (format!("[machine]\nmemory = \"32M\"\n{ECHO}"), &["more memory"]),
@@ -171,7 +184,7 @@ fn what_cannot_boot_is_refused_before_an_emulator_starts() {
     ] {
         let user = User::with_config(&config);
         fs::write(user.path("cut"), &echo[..1024]).unwrap();
-        for (name, size) in [("big", 17 << 20), ("huge", 3 << 30)] {
+        for (name, size) in [("half", 8 << 20), ("big", 17 << 20), ("huge", 3 << 30)] {
             fs::File::create(user.path(name)).unwrap().set_len(size).unwrap();
         }
         for command in ["check c.toml", "run c.toml --on qemu", "run c.toml --on qemu --detach"] {
@@ -192,6 +205,13 @@ fn bad_usage_is_status_2_and_a_missing_machine_is_status_1() {
     let user = User::with_config(ECHO);
     for line in ["run c.toml --timeout soon", "ps --machine ../x", "exec a", "check absent.toml"] {
         user.run(line).expect(2, &["error"]);
+    }
+    user.run("resize a --cpus -1 --from b").expect(2, &["shrinks it. Use --to"]);
+    user.run("resize a --memory +2M --to b").expect(2, &["grows it. Use --from"]);
+    user.run("resize a --cpus +1 --from a").expect(2, &["itself"]);
+    user.run("resize a --memory -3M").expect(2, &["use 2M or 4M"]);
+    for line in ["create c.toml", "destroy a", "restart a", "resize a --cpus -1", "events"] {
+        user.run(line).expect(1, &["No machine named default"]);
     }
     for line in
         ["ps", "stop", "logs a", "console a", "exec a -- true", "stats", "why a", "device list"]

@@ -112,6 +112,14 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Watch the partitions' use of CPUs and memory; q leaves
+    Top {
+        /// Print one frame, as when the output is not a terminal
+        #[arg(long)]
+        once: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// List and move the machine's real devices
     #[command(subcommand)]
     Device(Device),

@@ -6,7 +6,7 @@ use crate::{failure::Result, output, prepare::Prepared};
 use cloison_host::Iommu;
 use cloison_plan::{Opening, Size};
 use serde::Serialize;
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 /// The plan without its addresses, which are only known at boot.
 #[derive(Serialize)]
@@ -33,6 +33,12 @@ struct Partition<'a> {
     memory: u64,
     kernel: &'a str,
     devices: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min_memory: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_memory: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    watchdog_ms: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -74,6 +80,9 @@ pub fn check(file: &Path, format: Format) -> Result<()> {
         memory: partition.memory,
         kernel,
         devices: &partition.devices,
+        min_memory: partition.min_memory,
+        max_memory: partition.max_memory,
+        watchdog_ms: partition.watchdog_ms,
     });
     let channels = system.channels.iter();
     let channels = channels.map(|it| Channel {
@@ -107,6 +116,23 @@ pub fn check(file: &Path, format: Format) -> Result<()> {
     if format.json { output::json(&summary) } else { output::write(summary.text()) }
 }
 
+impl Partition<'_> {
+    /// A line for each thing that few partitions have.
+    fn notes(&self) -> String {
+        let (name, mut notes) = (self.name, String::new());
+        let [min, max] =
+            [self.min_memory, self.max_memory].map(|it| Size(it.unwrap_or(self.memory)));
+        if min != max {
+            notes += &format!("The memory of {name} can go from {min} to {max}.\n");
+        }
+        if let Some(period) = self.watchdog_ms {
+            let period = humantime::format_duration(Duration::from_millis(period.into()));
+            notes += &format!("The watchdog of {name} must be fed every {period}.\n");
+        }
+        notes
+    }
+}
+
 impl Summary<'_> {
     fn text(&self) -> String {
         let (cpus, memory) = (count(self.machine.cpus, "CPU"), Size(self.machine.memory));
@@ -116,6 +142,10 @@ impl Summary<'_> {
             [it.name.into(), list(&it.cpus, ","), Size(it.memory).to_string(), it.kernel.into()]
         });
         text += &table(["PARTITION", "CPUS", "MEMORY", "KERNEL"], partitions);
+        let notes: String = self.partitions.iter().map(Partition::notes).collect();
+        if !notes.is_empty() {
+            text += &format!("\n{notes}");
+        }
         if !self.channels.is_empty() {
             let channels = self.channels.iter();
             let channels = channels.map(|it| {

@@ -85,7 +85,12 @@ fn show(mut screen: Client, name: &str, news: &Sender<News>) -> Result<ExitCode>
         output::write(data)?;
         let _ = news.send(News::Output);
     }
-    output::note(format_args!("{name} does not run any more. `cloison why {name}` says why."));
+    let is_gone = screen.list().is_ok_and(|all| all.iter().all(|it| it.name != name));
+    output::note(if is_gone {
+        format!("{name} has been destroyed.")
+    } else {
+        format!("{name} does not run any more. `cloison why {name}` says why.")
+    });
     Ok(ExitCode::SUCCESS)
 }
 

@@ -52,6 +52,11 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// A place this many records before the end.
+    pub fn before_end(client: &mut Client, records: u64) -> Result<Self> {
+        Ok(Self { next: client.log(u64::MAX)?.end.saturating_sub(records), missed: 0 })
+    }
+
     /// The records that are new. Those written meanwhile may be left for the next call.
     pub fn read(&mut self, client: &mut Client) -> Result<Vec<Record>> {
         let (mut records, mut end) = (Vec::new(), None);

@@ -1,5 +1,6 @@
 //! `ps`, `logs`, `stats` and `why`: the commands that only look at a machine.
 
+use super::accounts;
 use crate::args::Format;
 use crate::failure::Result;
 use crate::kinds::Kind;
@@ -8,7 +9,7 @@ use crate::output;
 use crate::text::{Sanitizer, list, table};
 use cloison_abi::status::{ExitReason, Refusal};
 use cloison_plan::Size;
-use cloison_protocol::{Device, ExitCode, Gate, Partition, RefusalCode, Stats};
+use cloison_protocol::{Device, ExitCode, Gate, Partition, PartitionUsage, RefusalCode, Stats};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 
@@ -56,10 +57,11 @@ pub fn why(machine: &MachineName, partition: &str, format: Format) -> Result<()>
     let why = client.why(partition)?;
     let gates = client.gates(partition)?;
     let devices = devices_for([&why.partition], &mut client)?;
+    let base = accounts::base_memory(client.usage().ok(), &why.partition);
     if format.json {
-        output::json(&crate::why::json(&why, &devices, &gates))
+        output::json(&crate::why::json(&why, base, &devices, &gates))
     } else {
-        output::write(crate::why::text(&why, &devices, &gates))
+        output::write(crate::why::text(&why, base, &devices, &gates))
     }
 }
 
@@ -69,18 +71,22 @@ pub fn stats(machine: &MachineName, name: Option<&str>, format: Format) -> Resul
         // A name that does not exist is an error, not an empty list.
         client.stats(name)?;
     }
-    let mut all = Vec::new();
-    for partition in client.list()? {
-        if name.is_none_or(|name| name == partition.name) {
-            let gates = client.gates(&partition.name)?;
-            all.push(Counters::new(&client.stats(&partition.name)?, partition, gates));
+    let (mut all, partitions, usage) = (Vec::new(), client.list()?, client.usage().ok());
+    for partition in partitions.into_iter().filter(|it| name.is_none_or(|name| name == it.name)) {
+        let own = &partition.name;
+        let account = usage.as_ref().and_then(|usage| accounts::of(usage, own)).cloned();
+        match client.stats(own).and_then(|stats| Ok((stats, client.gates(own)?))) {
+            Ok((stats, gates)) => all.push(Counters::new(&stats, partition, gates, account)),
+            // Another client has destroyed it meanwhile.
+            Err(_) if name.is_none() && client.list()?.iter().all(|it| it.name != *own) => {}
+            Err(failure) => return Err(failure),
         }
     }
     let devices = devices_for(all.iter().map(|it| &it.partition), &mut client)?;
     if format.json {
         output::json(&all.iter().map(|it| it.json(&devices)).collect::<Value>())
     } else {
-        output::write(list(all.iter().map(|it| it.text(&devices)), "\n"))
+        output::write(all.iter().map(|it| it.text(&devices)).collect::<Vec<_>>().join("\n"))
     }
 }
 
@@ -99,16 +105,28 @@ struct Counters {
     exits: BTreeMap<ExitCode, u64>,
     refusals: BTreeMap<RefusalCode, u64>,
     gates: Vec<Gate>,
+    account: Option<PartitionUsage>,
 }
 
 impl Counters {
-    fn new(stats: &Stats, partition: Partition, gates: Vec<Gate>) -> Self {
+    fn new(
+        stats: &Stats,
+        partition: Partition,
+        gates: Vec<Gate>,
+        account: Option<PartitionUsage>,
+    ) -> Self {
         let mut exits: BTreeMap<_, _> = ExitReason::ALL.iter().map(|&it| (it.into(), 0)).collect();
         for &(reason, count) in stats.cpus.iter().flat_map(|cpu| &cpu.exits) {
             *exits.entry(reason).or_default() += count;
         }
         let zeros = Refusal::ALL.iter().map(|&kind| (kind.into(), 0));
-        Self { partition, gates, exits, refusals: zeros.chain(stats.refusals.clone()).collect() }
+        Self {
+            partition,
+            gates,
+            account,
+            exits,
+            refusals: zeros.chain(stats.refusals.clone()).collect(),
+        }
     }
 
     fn json(&self, devices: &[Device]) -> Value {
@@ -124,6 +142,7 @@ impl Counters {
             "refusals": object(words(&self.refusals).collect()),
             "devices": crate::why::devices_json(&self.partition, devices),
             "gates": crate::why::gates_json(&self.gates),
+            "usage": self.account.as_ref().map(accounts::json),
         })
     }
 
@@ -135,6 +154,7 @@ impl Counters {
         let gates = self.gates.iter().map(crate::why::gate_line);
         let gates: String = gates.map(|line| format!("    {line}\n")).collect();
         format!("{name}: {state}, CPUs {cpus}, memory {memory}\n")
+            + &self.account.as_ref().map(accounts::text).unwrap_or_default()
             + &section("exits", &self.exits)
             + &section("refusals", &self.refusals)
             + if faults.is_empty() { "" } else { "  devices\n" }

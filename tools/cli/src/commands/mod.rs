@@ -1,5 +1,6 @@
 //! The commands. Each checks all that it can before it acts.
 
+mod accounts;
 pub mod bench;
 pub mod bundle;
 pub mod check;
@@ -12,3 +13,4 @@ pub mod exec;
 pub mod inspect;
 pub mod operate;
 pub mod run;
+pub mod top;

@@ -3,7 +3,7 @@
 //! A crash is explained as soon as it happens. It does not end the machine, as the other partitions
 //! are unharmed, but it decides the exit status.
 
-use super::detach;
+use super::{accounts, detach};
 use crate::args::Run;
 use crate::failure::{Failure, Result, signal_status};
 use crate::machine::{Ending, MachineName, Outcome, Owner, Record, Serial, Session};
@@ -134,7 +134,8 @@ pub fn explain(session: &Session, name: &str) {
             // Without the list, devices are still named by their addresses.
             let devices = session.devices().map(|it| it.devices).unwrap_or_default();
             let gates = session.gates(name).unwrap_or_default();
-            output::note(why::text(&why, &devices, &gates).trim_end());
+            let base = accounts::base_memory(session.usage().ok(), &why.partition);
+            output::note(why::text(&why, base, &devices, &gates).trim_end());
         }
         Err(_) => output::note(format_args!("{name} crashed, and the machine cannot say why.")),
     }

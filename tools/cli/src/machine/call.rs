@@ -3,7 +3,7 @@
 use super::link::{Delivery, REPLY_LIMIT, TICK, silence};
 use super::{Answer, Session, devices, unexpected};
 use crate::failure::{Failure, Result};
-use cloison_protocol::{Devices, Gate, Reply, Request, RequestId, Why};
+use cloison_protocol::{Devices, Gate, Reply, Request, RequestId, Usage, Why};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -149,6 +149,14 @@ impl Session {
     pub fn gates(&self, partition: &str) -> Result<Vec<Gate>> {
         match self.ask(Request::Gates { partition: partition.into() })? {
             Answer::Reply(Reply::Gates(gates)) => Ok(gates),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// Asks for the accounts.
+    pub fn usage(&self) -> Result<Usage> {
+        match self.ask(Request::Usage)? {
+            Answer::Reply(Reply::Usage(usage)) => Ok(usage),
             other => Err(unexpected(other)),
         }
     }

@@ -3,7 +3,7 @@
 use super::control::{Answer, Ask, Connection, VERSION};
 use super::{Home, MachineName, devices};
 use crate::failure::{Context, Failure, Result};
-use cloison_protocol::{Devices, Gate, Log, Partition, Reply, Request, Stats, Usage, Why};
+use cloison_protocol::{Devices, Gate, Log, Machine, Partition, Reply, Request, Stats, Usage, Why};
 use std::{io, time::Duration};
 
 /// An owner greets at once, so only one that is suspended takes this long.
@@ -66,6 +66,13 @@ impl Client {
         self.answer()
     }
 
+    pub fn machine(&mut self) -> Result<Machine> {
+        match self.relay(Request::Machine)? {
+            Answer::Reply(Reply::Machine(machine)) => Ok(machine),
+            other => Err(unexpected(other)),
+        }
+    }
+
     pub fn list(&mut self) -> Result<Vec<Partition>> {
         match self.relay(Request::List)? {
             Answer::Reply(Reply::List(partitions)) => Ok(partitions),
@@ -102,7 +109,6 @@ impl Client {
         }
     }
 
-    #[allow(dead_code)]
     pub fn usage(&mut self) -> Result<Usage> {
         match self.relay(Request::Usage)? {
             Answer::Reply(Reply::Usage(usage)) => Ok(usage),

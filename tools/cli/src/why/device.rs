@@ -1,6 +1,6 @@
 //! Plain words for what a partition's devices were refused.
 
-use super::{Account, names, stop};
+use super::{Account, Guest, names};
 use crate::kinds::Kind;
 use crate::text::count;
 use cloison_abi::device::{MAX_FAULTS, MAX_ROUTES, PciAddress};
@@ -45,11 +45,7 @@ pub(super) fn culprit<'a>(
 }
 
 /// What the partition made a device do, and the likely fix, if the refusal is about a device.
-pub(super) fn account(
-    refused: &Refused,
-    partition: &Partition,
-    devices: &[Device],
-) -> Option<Account> {
+pub(super) fn account(refused: &Refused, guest: &Guest, devices: &[Device]) -> Option<Account> {
     let (location, name) = culprit(refused, devices)?;
     let (device, Incident { address, .. }) = (label(location, name), refused.incident);
     let kind = refused.kind.known()?;
@@ -57,7 +53,7 @@ pub(super) fn account(
         Refusal::DmaFault => format!(
             "let its device {device} reach for {address:#x}, outside its memory ({}); the IOMMU \
              blocked that",
-            stop::ram(partition.memory)
+            guest.ram
         ),
         Refusal::InterruptFault => {
             format!("let its device {device} send an interrupt that the IOMMU blocked")

@@ -17,7 +17,7 @@ pub use gate::{json as gates_json, line as gate_line};
 use crate::kinds::Kind;
 use crate::text::{count, sanitize};
 use cloison_abi::status::{Activity, Refusal, StopReason};
-use cloison_protocol::{CpuSample, Device, Gate, Incident, Partition, Refused, State, Stop, Why};
+use cloison_protocol::{CpuSample, Device, Gate, Incident, Refused, State, Stop, Why};
 use instruction::Instruction;
 use serde_json::{Value, json};
 
@@ -38,13 +38,22 @@ impl Account {
     }
 }
 
-/// The explanation for people. `devices` are the machine's, and `gates` the partition's.
-pub fn text(why: &Why, devices: &[Device], gates: &[Gate]) -> String {
+/// The partition that is being explained.
+struct Guest<'a> {
+    name: &'a str,
+    /// Its memory, and where that lies.
+    ram: String,
+}
+
+/// The explanation for people. `base` is the memory that the partition boots with, `devices` are the
+/// machine's, and `gates` the partition's.
+pub fn text(why: &Why, base: u64, devices: &[Device], gates: &[Gate]) -> String {
     let Why { partition, .. } = why;
     let name = &partition.name;
+    let guest = &Guest { name, ram: stop::ram(partition.memory, base) };
     let mut lines = Vec::new();
     let refused = |heading, refusals, lines: &mut _| {
-        describe_refusals(heading, refusals, partition, devices, gates, lines);
+        describe_refusals(heading, refusals, guest, devices, gates, lines);
     };
     let caps =
         || device::of(partition, devices).filter_map(device::cap).map(|it| format!("  {it}"));
@@ -58,12 +67,12 @@ pub fn text(why: &Why, devices: &[Device], gates: &[Gate]) -> String {
             refused("Refused", &why.refusals, &mut lines);
             lines.extend(caps());
             if let Some(stop) = last {
-                describe_stop("\nBefore its last restart, it", stop, partition, &mut lines);
+                describe_stop("\nBefore its last restart, it", stop, guest, &mut lines);
                 refused("Refused before that", &stop.refusals, &mut lines);
             }
         }
         (state, Some(stop)) => {
-            describe_stop(&format!("{name} {}: it", state.word()), stop, partition, &mut lines);
+            describe_stop(&format!("{name} {}: it", state.word()), stop, guest, &mut lines);
             if partition.restarting {
                 lines.push("  It will be restarted.".into());
             }
@@ -73,24 +82,24 @@ pub fn text(why: &Why, devices: &[Device], gates: &[Gate]) -> String {
         (_, None) => lines.push(format!("{name} has not been started.")),
     }
     if let Some(crash) = &why.earlier_crash {
-        describe_stop("\nIn an earlier crash, it", crash, partition, &mut lines);
+        describe_stop("\nIn an earlier crash, it", crash, guest, &mut lines);
     }
     lines.extend((!gates.is_empty()).then(|| "\nGates:".into()));
     lines.extend(gates.iter().map(|it| format!("  {}", gate::line(it))));
     sanitize(lines.join("\n") + "\n")
 }
 
-fn describe_stop(subject: &str, stop: &Stop, partition: &Partition, lines: &mut Vec<String>) {
-    use StopReason::{None, Panic, PowerOff, Requested, Reset};
-    let Account { what, fix } = stop::account(stop, partition);
+fn describe_stop(subject: &str, stop: &Stop, guest: &Guest, lines: &mut Vec<String>) {
+    use StopReason::{None, Panic, PowerOff, Requested, Reset, Watchdog};
+    let Account { what, fix } = stop::account(stop, guest);
     let Incident { cpu, rip, address, .. } = stop.incident;
     lines.push(format!("{subject} {what}."));
     let mut detail = |label: &str, text: String| lines.push(format!("  {label:13}{text}"));
     let reason = stop.reason.known();
-    if !matches!(reason, Some(None | PowerOff | Requested)) {
+    if !matches!(reason, Some(None | PowerOff | Requested | Watchdog)) {
         detail("where:", format!("CPU {cpu}, at {rip:#x}"));
     }
-    let deliberate = matches!(reason, Some(None | PowerOff | Requested | Reset | Panic));
+    let deliberate = matches!(reason, Some(None | PowerOff | Requested | Watchdog | Reset | Panic));
     if let Some(Instruction { text, bytes }) = Instruction::of(stop).filter(|_| !deliberate) {
         detail("instruction:", format!("{} ({bytes})", text.as_deref().unwrap_or("invalid")));
     }
@@ -109,7 +118,7 @@ fn describe_stop(subject: &str, stop: &Stop, partition: &Partition, lines: &mut 
 fn describe_refusals(
     heading: &str,
     refusals: &[Refused],
-    partition: &Partition,
+    guest: &Guest,
     devices: &[Device],
     gates: &[Gate],
     lines: &mut Vec<String>,
@@ -119,7 +128,7 @@ fn describe_refusals(
     }
     for refused in refusals {
         let Incident { count, cpu, rip, .. } = refused.incident;
-        if let Some(Account { what, fix }) = device::account(refused, partition, devices) {
+        if let Some(Account { what, fix }) = device::account(refused, guest, devices) {
             lines.push(format!("  It {what}."));
             lines.extend((count > 1).then(|| format!("    That was the last of {count} like it.")));
             lines.extend(fix.map(|fix| format!("    {fix}")));
@@ -133,6 +142,7 @@ fn describe_refusals(
             Some(Refusal::ForeignInterrupt | Refusal::InterruptMode) if rip == 0 => {
                 "through its I/O APIC".into()
             }
+            Some(Refusal::Unanswered) if rip == 0 => format!("on CPU {cpu}"),
             _ => format!("on CPU {cpu} at {rip:#x}"),
         };
         let when = match count {
@@ -161,7 +171,7 @@ fn describe_cpu(&CpuSample { cpu, activity, rip }: &CpuSample, gates: &[Gate]) -
 }
 
 /// The explanation for programs.
-pub fn json(why: &Why, devices: &[Device], gates: &[Gate]) -> Value {
+pub fn json(why: &Why, base: u64, devices: &[Device], gates: &[Gate]) -> Value {
     let cpus = why.samples.iter().map(|sample| {
         let activity = sample.activity.map_or_else(|| "no_answer".into(), Kind::word);
         let gate = gate::of_cpu(sample.cpu, gates).map(|gate| &gate.name);
@@ -177,7 +187,7 @@ pub fn json(why: &Why, devices: &[Device], gates: &[Gate]) -> Value {
         "devices": device::json(&why.partition, devices),
         "cpus": cpus.collect::<Value>(),
         "gates": gate::json(gates),
-        "explanation": text(why, devices, gates),
+        "explanation": text(why, base, devices, gates),
     })
 }
 

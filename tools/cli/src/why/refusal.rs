@@ -75,6 +75,14 @@ pub fn account(refused: &Refused) -> Account {
                 "Check that handler's stack and the debug registers: its entry faults again.",
             )
         }
+        Some(Refusal::Unanswered) => Account::new(
+            format!(
+                "got no answer in time from the device that the supervisor serves at {address:#x}; \
+                 a read gave ones, and a write may be lost"
+            ),
+            "The guest is not at fault. `cloison events` shows whether the supervisor was being \
+             restarted. If the device stays dead, restart the partition.",
+        ),
         _ => Account::new(
             format!("met refusal {}, which this version does not know", refused.kind.0),
             "Use the cloison that started the machine.",

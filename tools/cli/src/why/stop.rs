@@ -1,21 +1,21 @@
 //! Plain words for each reason to stop.
 
-use super::{Account, names};
+use super::{Account, Guest, names};
 use cloison_abi::PAGE_SIZE;
 use cloison_abi::machine::{ECAM, ECAM_SIZE, HIGH_RAM, LOW_RAM_END};
 use cloison_abi::status::StopReason;
-use cloison_plan::Size;
-use cloison_protocol::{Incident, Owner, Partition, Region, Stop};
+use cloison_plan::{Cpus, ImageId, Partition, Size};
+use cloison_protocol::{Incident, Owner, Region, Stop};
 
 const HPET: u64 = 0xfed0_0000;
 const USE_MOV: &str = "Use aligned MOV instructions on device registers, and run no code there.";
 
 /// What the partition did, and the likely fix.
-pub fn account(stop: &Stop, partition: &Partition) -> Account {
+pub fn account(stop: &Stop, guest: &Guest) -> Account {
     let Incident { address, value, .. } = stop.incident;
-    let logs = format!("`cloison logs {}`", partition.name);
+    let logs = format!("`cloison logs {}`", guest.name);
     let access = |verb: &str| {
-        let Account { what, fix } = place(stop, partition);
+        let Account { what, fix } = place(stop, guest);
         Account { what: format!("{verb} {address:#x}, {what}"), fix }
     };
     match stop.reason.known() {
@@ -59,6 +59,10 @@ pub fn account(stop: &Stop, partition: &Partition) -> Account {
             "was struck by a machine check",
             "The hardware is at fault, not the guest. Read the firmware's error log.",
         ),
+        Some(StopReason::Watchdog) => Account::new(
+            "did not feed its watchdog in time, so the supervisor stopped it",
+            format!("Look for a hang at the end of {logs}. If it was only slow, raise `watchdog`."),
+        ),
         _ => Account::new(
             format!("stopped for reason {}, which this version does not know", stop.reason.0),
             "Use the cloison that started the machine.",
@@ -73,7 +77,7 @@ pub fn host_owner(stop: &Stop) -> Option<String> {
 }
 
 /// What lies at the address in the guest's machine.
-fn place(stop: &Stop, partition: &Partition) -> Account {
+fn place(stop: &Stop, guest: &Guest) -> Account {
     let within = |start: u64, size: u64| stop.incident.address.wrapping_sub(start) < size;
     match stop.address.as_ref().map_or(&Region::Unmapped, |report| &report.region) {
         Region::Ram => Account::plain("in its own memory"),
@@ -108,17 +112,22 @@ fn place(stop: &Stop, partition: &Partition) -> Account {
             "Scan bus 0 alone, as the MCFG table says.",
         ),
         _ => Account::new(
-            format!("outside its memory ({})", ram(partition.memory)),
+            format!("outside its memory ({})", guest.ram),
             "Look for a bad pointer or page table entry. If it expects more RAM, raise `memory`.",
         ),
     }
 }
 
-/// "16M, from 0 to 0x1000000".
-pub fn ram(memory: u64) -> String {
-    let low = format!("{}, from 0 to {:#x}", Size(memory), memory.min(LOW_RAM_END.0));
-    match memory.saturating_sub(LOW_RAM_END.0) {
-        0 => low,
-        high => format!("{low} and from {:#x} to {:#x}", HIGH_RAM.0, (HIGH_RAM + high).0),
+/// "16M, from 0 to 0x1000000". What it has beyond its `base` has been plugged in elsewhere.
+pub fn ram(memory: u64, base: u64) -> String {
+    let base = base.min(memory);
+    let mut text = format!("{}, from 0 to {:#x}", Size(memory), base.min(LOW_RAM_END.0));
+    if let Some(high @ 1..) = base.checked_sub(LOW_RAM_END.0) {
+        text += &format!(" and from {:#x} to {:#x}", HIGH_RAM.0, (HIGH_RAM + high).0);
     }
+    if memory > base {
+        let growth = Partition::new("", Cpus::Count(1), base, ImageId(0)).growth().start;
+        text += &format!(" and {} from {:#x} up", Size(memory - base), growth.0);
+    }
+    text
 }

@@ -3,7 +3,7 @@
 use super::*;
 use cloison_abi::device::{DeviceFlags, ResetMethod};
 use cloison_abi::status::Refusal;
-use cloison_protocol::{AddressReport, Faults, Location, Owner, Region};
+use cloison_protocol::{AddressReport, Faults, Location, Owner, Partition, Region};
 
 /// An NVMe disk of the partition `rogue`.
 pub fn disk(faults: u64) -> Device {
@@ -28,11 +28,11 @@ pub fn disk(faults: u64) -> Device {
 }
 
 fn text(why: &Why) -> String {
-    super::text(why, &[disk(3)], &[])
+    super::text(why, 16 << 20, &[disk(3)], &[])
 }
 
 fn json(why: &Why) -> Value {
-    super::json(why, &[disk(3)], &[])
+    super::json(why, 16 << 20, &[disk(3)], &[])
 }
 
 fn running() -> Why {
@@ -149,8 +149,8 @@ a cut one, or a stale descriptor.
     assert_eq!(json(&why)["devices"][0]["faults"]["capped"], false);
 
     let cap = "Recording is capped at 100 faults of disk (01:00.0).";
-    assert!(super::text(&why, &[disk(100)], &[]).contains(cap));
-    assert!(super::text(&why, &[], &[]).contains("its device 01:00.0 reach"));
+    assert!(super::text(&why, 16 << 20, &[disk(100)], &[]).contains(cap));
+    assert!(super::text(&why, 16 << 20, &[], &[]).contains("its device 01:00.0 reach"));
     let lines = faults(&disk(100));
     assert_eq!(lines[0], "disk (01:00.0): 100 faults blocked, the last DMA at 0x4000000");
     assert!(lines[1].contains("only physical addresses") && lines[2].contains(cap), "{lines:?}");
@@ -185,7 +185,7 @@ fn gates_are_named_for_faults_and_for_cpus() {
         cpus: vec![2],
         last_fault: None,
     }];
-    let report = super::json(&why, &[], &gates);
+    let report = super::json(&why, 16 << 20, &[], &gates);
     for words in [
         "CPU 2 is at 0x10 in gate store of db.",
         "It called gate store of db, and the call faulted on reaching for 0x5000",
@@ -196,4 +196,21 @@ fn gates_are_named_for_faults_and_for_cpus() {
     assert_eq!([&report["cpus"][0]["gate"], &report["refusals"][0]["gate"]], ["store"; 2]);
     assert_eq!(report["gates"][0]["state"], "poisoned");
     assert!(text(&why).contains("gate number 7"));
+}
+
+#[test]
+fn plugged_memory_is_placed_where_it_is() {
+    let text = super::text(&crashed(StopReason::BadRead, 0x90_0000), 8 << 20, &[], &[]);
+    assert!(text.contains("(16M, from 0 to 0x800000 and 8M from 0x100000000 up)"), "{text}");
+}
+
+#[test]
+fn a_watchdog_blames_no_instruction() {
+    let mut why = crashed(StopReason::Watchdog, 0);
+    why.stop.as_mut().unwrap().address = None;
+    let expected = "\
+rogue crashed: it did not feed its watchdog in time, so the supervisor stopped it.
+  likely fix:  Look for a hang at the end of `cloison logs rogue`. If it was only slow, raise `watchdog`.
+";
+    assert_eq!(text(&why), expected);
 }

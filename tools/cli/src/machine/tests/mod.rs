@@ -1,5 +1,7 @@
 //! Clients, the server and the link together, with the test in the supervisor's place.
 
+mod changes;
+
 use super::folder::Claim;
 use super::link::Link;
 use super::*;
@@ -24,13 +26,18 @@ struct Rig {
 
 impl Rig {
     fn booted() -> Self {
+        Self::on_link(false)
+    }
+
+    fn on_link(is_serial: bool) -> Self {
         let temporary = tempfile::tempdir().unwrap();
         let (home, name) = (Home::at(temporary.path().join("h")).unwrap(), "m".parse().unwrap());
         let (claim, listener) = home.claim(&name).unwrap();
         let (owner, supervisor) = UnixStream::pair().unwrap();
         supervisor.set_read_timeout(Some(PATIENCE)).unwrap();
         supervisor.set_write_timeout(Some(PATIENCE)).unwrap();
-        let session = Arc::new(Session::new(Link::new(owner.try_clone().unwrap(), false), ["db"]));
+        let session =
+            Arc::new(Session::new(Link::new(owner.try_clone().unwrap(), is_serial), ["db"]));
         server::start(listener, session.clone());
         let reader = session.clone();
         thread::spawn(move || reader.listen(owner));
