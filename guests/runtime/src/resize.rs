@@ -7,7 +7,7 @@
 use crate::board::{notices, replies};
 use crate::interrupts::{self, RESIZE_VECTOR, WAKE_VECTOR};
 use crate::ioapic::{self, Trigger};
-use crate::{accounts, cpu, heap, pci, port};
+use crate::{accounts, channel, cpu, heap, pci, port};
 use cloison_abi::machine::{self, pin};
 use cloison_abi::{ApicId, MAX_CPUS};
 use cloison_board::Presence;
@@ -126,6 +126,7 @@ impl Guest for Runtime {
     }
 
     fn forget_cpu(&mut self, number: u8, apic_id: ApicId) {
+        channel::forget_listener(apic_id);
         cpu::forget(apic_id, self.has_left(number));
     }
 

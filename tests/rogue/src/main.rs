@@ -88,6 +88,7 @@ fn perform(deed: &str) {
         ("hammer", &[address]) => elastic::hammer(address),
         ("rounds", []) => format!("{}", elastic::ROUNDS.load(SeqCst)),
         ("ping", &[count]) => neighbours::ping(count),
+        ("doorbells", []) => format!("{}", cloison_guest::channel::listen()),
         ("chat", []) => neighbours::chat(),
         ("put", &[key]) => neighbours::put(key),
 

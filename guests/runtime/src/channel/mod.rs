@@ -2,9 +2,9 @@
 //! structures: mailboxes, byte streams, queues and shared maps.
 //!
 //! All channels share one doorbell pin, which is programmed as an edge and so needs no
-//! acknowledgement. It interrupts the first CPU that calls [`listen`] or sleeps on a channel. Other
-//! CPUs can use channels too, but poll where that one would halt. A wait that spins leaves interrupts
-//! as they are, and one that rests takes them.
+//! acknowledgement. It interrupts the first CPU that calls [`listen`] or sleeps on a channel, until
+//! that is given back. Other CPUs can use channels too, but poll where that one would halt. A wait that
+//! spins leaves interrupts as they are, and one that rests takes them.
 
 mod link;
 mod waiting;
@@ -16,6 +16,7 @@ pub use cloison_ipc::{
 };
 use cloison_ipc::{Directory, DirectoryPage};
 pub use link::Link;
+pub(crate) use waiting::forget_listener;
 pub use waiting::{Deadline, has_mwait, listen, wait};
 
 use crate::time::Instant;

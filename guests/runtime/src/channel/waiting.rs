@@ -12,25 +12,40 @@ use cloison_abi::info::Features;
 use cloison_abi::machine::pin;
 use cloison_ipc::Sleep;
 use core::arch::asm;
-use core::sync::atomic::AtomicU64;
-use spin::Once;
+use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// The longest rest in MWAIT. A CPU that gets no doorbells has to look whether its peer has stopped,
 /// and Bochs misses the stores to a page that is in the writer's TLB.
 const LOOK_AROUND: Duration = Duration::from_millis(1);
 const SLOWEST_REAL_TSC: u64 = 500_000_000;
 
-static LISTENER: Once<ApicId> = Once::new();
+const NOBODY: u32 = u32::MAX;
+/// The APIC id of the CPU that gets the doorbells.
+static LISTENER: AtomicU32 = AtomicU32::new(NOBODY);
 
 /// Has doorbells, and changes to the directory, end this CPU's [`interrupts::wait`]. Returns `false`
 /// if they go to another CPU. One that came before the first call is not repeated.
 pub fn listen() -> bool {
     let this_cpu = cpu::current();
-    let route = || {
-        ioapic::route(pin::CHANNELS, this_cpu, WAKE_VECTOR, Trigger::Edge);
-        this_cpu
-    };
-    interrupts::without(|| *LISTENER.call_once(route)) == this_cpu
+    let listener = LISTENER.load(Acquire);
+    if listener != NOBODY {
+        return listener == this_cpu.0;
+    }
+    interrupts::without(|| {
+        let claim = LISTENER.compare_exchange(NOBODY, this_cpu.0, Acquire, Acquire);
+        claim
+            .inspect(|_| ioapic::route(pin::CHANNELS, this_cpu, WAKE_VECTOR, Trigger::Edge))
+            .is_ok()
+    })
+}
+
+/// Lets another CPU have the doorbells, if they go to one that is leaving.
+pub(crate) fn forget_listener(cpu: ApicId) {
+    if LISTENER.load(Acquire) == cpu.0 {
+        ioapic::mask(pin::CHANNELS);
+        LISTENER.store(NOBODY, Release);
+    }
 }
 
 /// Waits for a doorbell, any other interrupt or the deadline, unless `arm` returns `false`. It may
