@@ -7,6 +7,7 @@
 //! `CLOISON_BIN` names the CLI. Without it, the release CLI is built first.
 #![forbid(unsafe_code)]
 
+mod deeds;
 mod machine;
 mod platform;
 mod process;

@@ -47,3 +47,28 @@ impl Platform {
 pub fn cache() -> Cache {
     Cache::open().unwrap()
 }
+
+/// Makes a test for each emulator from each of these functions of a [`Platform`].
+#[macro_export]
+macro_rules! on_each_platform {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use $crate::Platform;
+
+            #[test]
+            fn bochs() {
+                super::$test(Platform::Bochs);
+            }
+
+            #[test]
+            fn qemu_7() {
+                super::$test(Platform::Qemu7);
+            }
+
+            #[test]
+            fn qemu_10() {
+                super::$test(Platform::Qemu10);
+            }
+        }
+    )*};
+}

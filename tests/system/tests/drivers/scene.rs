@@ -6,6 +6,7 @@
 use cloison_system_tests::{Machine, Platform, Scratch};
 use serde_json::{Value, json};
 use std::fmt::Write;
+use std::ops::Deref;
 
 pub const DRIVER_CPU: u64 = 3;
 /// The machine's RAM.
@@ -147,37 +148,19 @@ impl Setup {
 
 pub struct Scene(pub Machine);
 
+impl Deref for Scene {
+    type Target = Machine;
+    fn deref(&self) -> &Machine {
+        &self.0
+    }
+}
+
 impl Scene {
-    /// Has a partition perform a deed, and gives its answer.
-    #[track_caller]
-    pub fn ask(&self, partition: &str, deed: &str) -> String {
-        let earlier = self.answers(partition).len();
-        let _console = self.0.spawn(&["console", partition], format!("{deed}\n").as_bytes());
-        self.answer(partition, earlier)
-    }
-
-    #[track_caller]
-    pub fn expect(&self, partition: &str, deed: &str, answer: &str) {
-        assert_eq!(self.ask(partition, deed), answer, "the answer to `{deed}`");
-    }
-
     /// What `why` says of the partition's refusals of one kind, or null.
     pub fn refusal(&self, partition: &str, kind: &str) -> Value {
         let why = self.0.why(partition);
         let found = why["refusals"].as_array().unwrap().iter().find(|it| it["kind"] == kind);
         found.cloned().unwrap_or_default()
-    }
-
-    #[track_caller]
-    fn answer(&self, partition: &str, number: usize) -> String {
-        self.0.wait("an answer", || self.answers(partition).into_iter().nth(number))
-    }
-
-    fn answers(&self, partition: &str) -> Vec<String> {
-        let logs = self.0.logs(partition);
-        assert!(!(logs.contains("panic at") && logs.ends_with('\n')), "{partition} has panicked");
-        let answers = logs.lines().filter_map(|line| line.strip_prefix('<')?.strip_suffix('>'));
-        answers.map(str::to_owned).collect()
     }
 }
 
