@@ -3,8 +3,9 @@
 //! Both sides go through the same trials in the same order. Whichever stops, for whatever reason,
 //! the other gets [`PeerGone`](cloison_ipc::Error::PeerGone) and does not spin for ever.
 
-use crate::Result;
+use crate::figure::{self, Sample};
 use crate::system::{self, Pages};
+use crate::{Figure, Result, Unit};
 use cloison_ipc::{End, Transport};
 use std::hint::spin_loop;
 use std::sync::atomic::AtomicU64;
@@ -26,6 +27,11 @@ const ARRIVALS: [usize; 2] = [0, 16];
 const STOPPED: usize = 32;
 /// Set if either side lost its CPU during the batch.
 const DISTURBED: usize = 48;
+const PROBES: [usize; 2] = [64, 96];
+
+/// A probe is the median of this many timings, each of this many round trips.
+const PROBE_TIMINGS: usize = 5;
+const PROBE_ROUND_TRIPS: u32 = 16;
 
 /// What runs the second side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,36 +40,6 @@ pub enum Partner {
     Process,
     /// A thread, for rivals that work only within a process.
     Thread,
-}
-
-/// What a trial's figures count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    /// Nanoseconds for each step.
-    Nanoseconds,
-    /// Steps in a second, each a message.
-    Messages,
-    /// Bytes in a second, at this many for each step.
-    Bytes(u32),
-}
-
-impl Unit {
-    /// Its symbol.
-    pub fn symbol(self) -> &'static str {
-        match self {
-            Self::Nanoseconds => "ns",
-            Self::Messages => "msg/s",
-            Self::Bytes(_) => "B/s",
-        }
-    }
-
-    fn of(self, seconds_for_each_step: f64) -> f64 {
-        match self {
-            Self::Nanoseconds => seconds_for_each_step * 1e9,
-            Self::Messages => 1.0 / seconds_for_each_step,
-            Self::Bytes(bytes) => f64::from(bytes) / seconds_for_each_step,
-        }
-    }
 }
 
 type Run<'a> = Box<dyn FnMut(&Batch<'_>) -> Result<f64> + 'a>;
@@ -85,41 +61,6 @@ impl<'a> Trial<'a> {
         run: impl FnMut(&Batch<'_>) -> Result<f64> + 'a,
     ) -> Self {
         Self { name, unit, bytes, run: Box::new(run) }
-    }
-}
-
-/// A trial's results: one for each batch, in ascending order. Batches in which a side lost its CPU
-/// to another program are left out, unless there are no others.
-#[derive(Clone, Debug)]
-pub struct Figure {
-    /// The trial's name.
-    pub name: &'static str,
-    /// What the values count.
-    pub unit: Unit,
-    values: Vec<f64>,
-    /// Whether the values are from batches in which both sides kept their CPUs.
-    clean: bool,
-}
-
-impl Figure {
-    fn add(&mut self, value: f64, disturbed: bool) {
-        if !disturbed && !self.clean {
-            self.values.clear();
-            self.clean = true;
-        }
-        if !disturbed || !self.clean {
-            self.values.push(value);
-        }
-    }
-
-    /// How many batches count.
-    pub fn samples(&self) -> usize {
-        self.values.len()
-    }
-
-    /// The value that `percent` of the batches, 1 to 100, do not exceed.
-    pub fn percentile(&self, percent: usize) -> f64 {
-        self.values[(self.values.len() * percent).div_ceil(100) - 1]
     }
 }
 
@@ -193,6 +134,27 @@ impl Batch<'_> {
         Ok(elapsed.as_secs_f64() / f64::from(steps))
     }
 
+    /// The seconds of a bare round trip, which tell how the two CPUs are placed at the moment.
+    fn probe(&self) -> Result<f64> {
+        let [ours, theirs] =
+            [self.end, self.end.other()].map(|end| &self.control[PROBES[end as usize]]);
+        let mut count = ours.load(Relaxed);
+        let mut timings = [Duration::ZERO; PROBE_TIMINGS];
+        for timing in &mut timings {
+            let start = Instant::now();
+            for _ in 0..PROBE_ROUND_TRIPS {
+                // The first side answers, so that it ends only when the second has.
+                let turn = count + u64::from(self.end == End::First);
+                self.link.spin(|| (theirs.load(Acquire) >= turn).then_some(()))?;
+                count += 1;
+                ours.store(count, Release);
+            }
+            *timing = start.elapsed();
+        }
+        timings.sort_unstable();
+        Ok(timings[PROBE_TIMINGS / 2].as_secs_f64() / f64::from(PROBE_ROUND_TRIPS))
+    }
+
     /// Waits for the other side, and returns whether that took a nap.
     fn meet(&self) -> Result<bool> {
         let count = self.control[ARRIVALS[self.end as usize]].fetch_add(1, Release);
@@ -214,12 +176,22 @@ fn nap(epoch: Instant) {
     thread::sleep(Duration::from_nanos_u128(BEAT_NS - epoch.elapsed().as_nanos() % BEAT_NS));
 }
 
-/// Runs the trials that `trials` makes for each side, in turns, for about `duration`.
+/// Runs the trials that `trials` makes for each side, in turns, for about `duration`. Returns their
+/// figures in the commonest placement of the two CPUs.
 pub fn measure<'a>(
     partner: Partner,
     duration: Duration,
     trials: impl Fn(End) -> Result<Vec<Trial<'a>>> + Sync,
 ) -> Result<Vec<Figure>> {
+    Ok(measure_placements(partner, duration, trials)?.swap_remove(0))
+}
+
+/// Like [`measure`], but returns the figures of every placement, the commonest first.
+pub fn measure_placements<'a>(
+    partner: Partner,
+    duration: Duration,
+    trials: impl Fn(End) -> Result<Vec<Trial<'a>>> + Sync,
+) -> Result<Vec<Vec<Figure>>> {
     let cpus = system::two_cpus()?;
     let pages = Pages::new((1 + POOL_PAGES) * PAGE_WORDS * size_of::<u64>())?;
     let (control, pool) = pages.words().split_at(PAGE_WORDS);
@@ -264,13 +236,12 @@ fn play(
     epoch: Instant,
     duration: Duration,
     mut trials: Vec<Trial<'_>>,
-) -> Result<Vec<Figure>> {
-    let blank = |&Trial { name, unit, .. }: &_| Figure { name, unit, values: vec![], clean: false };
-    let mut figures: Vec<_> = trials.iter().map(blank).collect();
+) -> Result<Vec<Vec<Figure>>> {
+    let mut samples = Vec::new();
     let start = Instant::now();
     let mut round = 0;
     while end == End::Second || round < MIN_ROUNDS as usize || start.elapsed() < duration {
-        for (trial, figure) in trials.iter_mut().zip(&mut figures) {
+        for (index, trial) in trials.iter_mut().enumerate() {
             let words = &pool[round % PLACES * PAGE_WORDS..][..trial.bytes / size_of::<u64>()];
             let batch =
                 Batch { link: Link { words, stopped: &control[STOPPED] }, end, control, epoch };
@@ -280,13 +251,15 @@ fn play(
             batch.meet()?;
             nap(epoch);
             batch.meet()?;
-            let value = trial.unit.of((trial.run)(&batch)?);
+            let before = batch.probe()?;
+            let seconds_for_each_step = (trial.run)(&batch)?;
             batch.meet()?;
+            let probes = [before, batch.probe()?];
             let disturbed = end == End::First && control[DISTURBED].swap(0, Relaxed) != 0;
-            figure.add(value, disturbed);
+            samples.push(Sample { trial: index, seconds_for_each_step, probes, disturbed });
         }
         round += 1;
     }
-    figures.iter_mut().for_each(|figure| figure.values.sort_by(f64::total_cmp));
-    Ok(figures)
+    let names: Vec<_> = trials.iter().map(|trial| (trial.name, trial.unit)).collect();
+    Ok(figure::by_placement(&names, &samples))
 }

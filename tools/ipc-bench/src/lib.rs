@@ -1,13 +1,16 @@
 //! Times the channel structures between two pinned processes on this machine.
 //!
 //! The cost of moving a cache line swings with the moment and with the address. So trials take
-//! turns in short batches, each batch gets other pages, and a figure is a percentile over batches.
+//! turns in short batches, each batch gets other pages, and a figure is a percentile over the
+//! batches that had the same placement of the two CPUs.
 
 mod duet;
+mod figure;
 mod system;
 pub mod trials;
 
-pub use duet::{Batch, Figure, Link, Partner, Trial, Unit, measure};
+pub use duet::{Batch, Link, Partner, Trial, measure, measure_placements};
+pub use figure::{Figure, Unit};
 
 /// Why nothing could be measured.
 #[derive(Debug, thiserror::Error)]
