@@ -1,12 +1,12 @@
 //! Many messages for one fence. The look at the peer's flags is put off, and never left out: it
 //! happens on drop, and whenever a ring is found full or empty after a change.
 
-use crate::endpoint::copy_whole;
+use crate::endpoint::Waiter;
 use crate::layout::Ring;
 use crate::map::copy_in;
-use crate::ring::{Commit, Receiver, Sender};
+use crate::ring::{Commit, Flow, Receiver, Sender};
 use crate::sync::fence;
-use crate::{Endpoint, Error, SharedMap, Transport, wait};
+use crate::{Endpoint, Error, SharedMap, Sleep, Transport, Wait, wait};
 use core::mem;
 use core::sync::atomic::Ordering::SeqCst;
 
@@ -14,10 +14,20 @@ impl<T: Transport> Endpoint<T> {
     /// Sends and receives without a fence for each message.
     #[inline]
     pub fn streaming(&mut self) -> Streaming<'_, T> {
-        let Self { transport, sender, receiver, .. } = self;
+        let Self { transport, sender, receiver, sending, receiving, .. } = self;
         let outgoing = Ring::of(self.end, transport.words(), self.capacity);
         let incoming = Ring::of(self.end.other(), transport.words(), self.capacity);
-        Streaming { transport, outgoing, incoming, sender, receiver, sent: false, received: false }
+        Streaming {
+            transport,
+            outgoing,
+            incoming,
+            sender,
+            receiver,
+            sending,
+            receiving,
+            sent: false,
+            received: false,
+        }
     }
 
     /// Sends several messages that the peer sees all at once.
@@ -37,19 +47,21 @@ pub struct Streaming<'a, T: Transport> {
     incoming: Ring<'a>,
     sender: &'a mut Sender,
     receiver: &'a mut Receiver,
+    sending: &'a mut Waiter,
+    receiving: &'a mut Waiter,
     sent: bool,
     received: bool,
 }
 
 impl<T: Transport> Streaming<'_, T> {
     /// See [`Endpoint::try_send`].
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&mut self, message: &[u8]) -> Result<(), Error> {
         self.try_send_with(message.len(), |payload| copy_in(payload.words(), message))
     }
 
     /// See [`Endpoint::try_send_with`].
-    #[inline]
+    #[inline(always)]
     pub fn try_send_with(
         &mut self,
         len: usize,
@@ -60,9 +72,12 @@ impl<T: Transport> Streaming<'_, T> {
     }
 
     /// See [`Endpoint::try_receive`].
-    #[inline]
+    #[inline(always)]
     pub fn try_receive(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
-        self.take(|message| copy_whole(message, buffer))
+        self.take(
+            #[inline(always)]
+            |receiver, ring| receiver.receive_into(ring, Flow::Stream, buffer),
+        )
     }
 
     /// See [`Endpoint::try_receive_with`].
@@ -71,7 +86,50 @@ impl<T: Transport> Streaming<'_, T> {
         &mut self,
         read: impl FnOnce(SharedMap<'_>) -> R,
     ) -> Result<Option<R>, Error> {
-        self.take(|message| Ok(read(message)))
+        self.take(|receiver, ring| {
+            receiver.receive(ring, Flow::Stream, |message| Ok(read(message)))
+        })
+    }
+
+    /// See [`Endpoint::send`].
+    #[inline]
+    pub fn send(&mut self, message: &[u8], wait: Wait, sleep: &impl Sleep) -> Result<(), Error> {
+        wait.until(
+            sleep,
+            self,
+            #[inline(always)]
+            |this| {
+                let outcome = this.try_send(message).map(Some);
+                this.sending.pace.follow(wait, outcome)
+            },
+            |this| this.monitor_send(message.len()),
+            |this| this.arm_send(message.len()),
+        )?;
+        self.sending.armed.disarm(self.outgoing.sender_sleeps());
+        Ok(())
+    }
+
+    /// See [`Endpoint::receive`].
+    #[inline]
+    pub fn receive(
+        &mut self,
+        buffer: &mut [u8],
+        wait: Wait,
+        sleep: &impl Sleep,
+    ) -> Result<usize, Error> {
+        let len = wait.until(
+            sleep,
+            self,
+            #[inline(always)]
+            |this| {
+                let outcome = this.try_receive(buffer);
+                this.receiving.pace.follow(wait, outcome)
+            },
+            Self::monitor_receive,
+            Self::arm_receive,
+        )?;
+        self.receiving.armed.disarm(self.incoming.receiver_sleeps());
+        Ok(len)
     }
 
     /// Wakes the peer, if it sleeps for something that has happened.
@@ -89,23 +147,49 @@ impl<T: Transport> Streaming<'_, T> {
     }
 
     #[inline]
+    pub(crate) fn arm_receive(&mut self) -> bool {
+        self.receiving.armed.arm(self.incoming.receiver_sleeps());
+        self.receiver.is_empty(&self.incoming) && !self.transport.peer_is_gone()
+    }
+
+    #[inline]
+    pub(crate) fn arm_send(&mut self, len: usize) -> bool {
+        self.sending.armed.arm(self.outgoing.sender_sleeps());
+        self.sender.is_full(&self.outgoing, len) && !self.transport.peer_is_gone()
+    }
+
+    #[inline]
+    pub(crate) fn monitor_receive(&mut self) {
+        let mut idle = || self.receiver.is_empty(&self.incoming) && !self.transport.peer_is_gone();
+        self.transport.monitor(self.receiver.next_header(&self.incoming), &mut idle);
+    }
+
+    #[inline]
+    pub(crate) fn monitor_send(&mut self, len: usize) {
+        let mut idle =
+            || self.sender.is_full(&self.outgoing, len) && !self.transport.peer_is_gone();
+        self.transport.monitor(self.outgoing.head(), &mut idle);
+    }
+
+    #[inline(always)]
     fn write(&mut self, len: usize, fill: impl FnOnce(SharedMap<'_>)) -> Result<Commit, Error> {
         if self.transport.peer_is_gone() {
             return Err(Error::PeerGone);
         }
         let commit = self.sender.write(&self.outgoing, len, fill)?;
+        self.sender.prefetch(&self.outgoing);
         self.sent = true;
         Ok(commit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take<R>(
         &mut self,
-        read: impl FnOnce(SharedMap<'_>) -> Result<R, Error>,
+        receive: impl FnOnce(&mut Receiver, &Ring<'_>) -> Result<Option<R>, Error>,
     ) -> Result<Option<R>, Error> {
         // Asked first, or a last message could slip in between the two looks.
         let gone = self.transport.peer_is_gone();
-        let Some(value) = self.receiver.receive(&self.incoming, read)? else {
+        let Some(value) = receive(self.receiver, &self.incoming)? else {
             self.flush();
             return if gone { Err(Error::PeerGone) } else { Ok(None) };
         };

@@ -2,8 +2,9 @@
 
 use crate::format::{self, Structure};
 use crate::layout::{self, Ring};
-use crate::map::{copy_in, copy_out};
-use crate::ring::{Receiver, Sender};
+use crate::map::copy_in;
+use crate::pace::Pace;
+use crate::ring::{Flow, Receiver, Sender};
 use crate::wait::{self, Armed};
 use crate::{End, Error, SharedMap, Sleep, Transport, Wait};
 use core::sync::atomic::Ordering::Relaxed;
@@ -20,8 +21,15 @@ pub struct Endpoint<T> {
     pub(crate) capacity: usize,
     pub(crate) sender: Sender,
     pub(crate) receiver: Receiver,
-    pub(crate) send_armed: Armed,
-    pub(crate) receive_armed: Armed,
+    pub(crate) sending: Waiter,
+    pub(crate) receiving: Waiter,
+}
+
+/// What an end remembers between its waits in one direction.
+#[derive(Debug, Default)]
+pub(crate) struct Waiter {
+    pub armed: Armed,
+    pub pace: Pace,
 }
 
 impl<T: Transport> Endpoint<T> {
@@ -41,8 +49,8 @@ impl<T: Transport> Endpoint<T> {
         incoming.receiver_sleeps().swap(0, Relaxed);
         let sender = Sender::resume(&outgoing)?;
         let receiver = Receiver::resume(&incoming)?;
-        let (send_armed, receive_armed) = Default::default();
-        Ok(Self { transport, end, capacity, sender, receiver, send_armed, receive_armed })
+        let (sending, receiving) = Default::default();
+        Ok(Self { transport, end, capacity, sender, receiver, sending, receiving })
     }
 
     /// The transport that it was attached with.
@@ -56,14 +64,14 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Sends a message, or fails with [`Error::Full`] if there is no room for it yet.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&mut self, message: &[u8]) -> Result<(), Error> {
         self.try_send_with(message.len(), |payload| copy_in(payload.words(), message))
     }
 
     /// Sends without a copy: if there is room, `fill` writes `len` bytes straight into the ring.
     /// Those that it leaves alone hold earlier traffic of this channel.
-    #[inline]
+    #[inline(always)]
     pub fn try_send_with(
         &mut self,
         len: usize,
@@ -74,16 +82,21 @@ impl<T: Transport> Endpoint<T> {
         }
         let ring = Ring::of(self.end, self.transport.words(), self.capacity);
         self.sender.write(&ring, len, fill)?.publish(&ring);
-        self.send_armed.disarm(ring.sender_sleeps());
+        self.sending.armed.disarm(ring.sender_sleeps());
         wait::wake(&self.transport, ring.receiver_sleeps());
+        self.sender.claim_next_line(&ring);
         Ok(())
     }
 
     /// Copies the next message, if there is one, to the start of `buffer` and returns its length.
     /// What a peer sent before it died is delivered before [`Error::PeerGone`].
-    #[inline]
+    #[inline(always)]
     pub fn try_receive(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
-        self.take(|receiver, ring| receiver.receive(ring, |message| copy_whole(message, buffer)))
+        let flow = if self.receiving.pace.is_brisk() { Flow::Stream } else { Flow::Single };
+        self.take(
+            #[inline(always)]
+            |receiver, ring| receiver.receive_into(ring, flow, buffer),
+        )
     }
 
     /// Receives without a copy: `read` sees the next message, if there is one, in the ring. A hostile
@@ -93,10 +106,12 @@ impl<T: Transport> Endpoint<T> {
         &mut self,
         read: impl FnOnce(SharedMap<'_>) -> R,
     ) -> Result<Option<R>, Error> {
-        self.take(|receiver, ring| receiver.receive(ring, |message| Ok(read(message))))
+        self.take(|receiver, ring| {
+            receiver.receive(ring, Flow::Single, |message| Ok(read(message)))
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take<R>(
         &mut self,
         receive: impl FnOnce(&mut Receiver, &Ring<'_>) -> Result<Option<R>, Error>,
@@ -107,7 +122,7 @@ impl<T: Transport> Endpoint<T> {
         let Some(value) = receive(&mut self.receiver, &ring)? else {
             return if gone { Err(Error::PeerGone) } else { Ok(None) };
         };
-        self.receive_armed.disarm(ring.receiver_sleeps());
+        self.receiving.armed.disarm(ring.receiver_sleeps());
         wait::wake(&self.transport, ring.sender_sleeps());
         Ok(Some(value))
     }
@@ -118,7 +133,11 @@ impl<T: Transport> Endpoint<T> {
         wait.until(
             sleep,
             self,
-            |this| this.try_send(message).map(Some),
+            #[inline(always)]
+            |this| {
+                let outcome = this.try_send(message).map(Some);
+                this.sending.pace.follow(wait, outcome)
+            },
             |this| this.monitor_send(message.len()),
             |this| this.arm_send(message.len()),
         )
@@ -132,47 +151,41 @@ impl<T: Transport> Endpoint<T> {
         wait: Wait,
         sleep: &impl Sleep,
     ) -> Result<usize, Error> {
-        let attempt = |this: &mut Self| this.try_receive(buffer);
-        wait.until(sleep, self, attempt, Self::monitor_receive, Self::arm_receive)
+        wait.until(
+            sleep,
+            self,
+            #[inline(always)]
+            |this| {
+                let outcome = this.try_receive(buffer);
+                this.receiving.pace.follow(wait, outcome)
+            },
+            Self::monitor_receive,
+            Self::arm_receive,
+        )
     }
 
     /// Asks for a doorbell with the next message. Returns whether the caller may sleep: `false`
     /// means that [`try_receive`](Self::try_receive) has a message or an error already.
     #[must_use]
     pub fn arm_receive(&mut self) -> bool {
-        let ring = Ring::of(self.end.other(), self.transport.words(), self.capacity);
-        self.receive_armed.arm(ring.receiver_sleeps());
-        self.receiver.is_empty(&ring) && !self.transport.peer_is_gone()
+        self.streaming().arm_receive()
     }
 
     /// Asks for a doorbell when the peer makes room. Returns whether the caller may sleep: `false`
     /// means that [`try_send`](Self::try_send) of `len` bytes will not find the ring full.
     #[must_use]
     pub fn arm_send(&mut self, len: usize) -> bool {
-        let ring = Ring::of(self.end, self.transport.words(), self.capacity);
-        self.send_armed.arm(ring.sender_sleeps());
-        self.sender.is_full(&ring, len) && !self.transport.peer_is_gone()
+        self.streaming().arm_send(len)
     }
 
     /// Rests in [`Transport::monitor`] unless there is a message. It may return early.
     #[inline]
     pub fn monitor_receive(&mut self) {
-        let ring = Ring::of(self.end.other(), self.transport.words(), self.capacity);
-        let mut idle = || self.receiver.is_empty(&ring) && !self.transport.peer_is_gone();
-        self.transport.monitor(self.receiver.next_header(&ring), &mut idle);
+        self.streaming().monitor_receive();
     }
 
     /// Rests in [`Transport::monitor`] unless there is room for `len` bytes. It may return early.
     pub fn monitor_send(&mut self, len: usize) {
-        let ring = Ring::of(self.end, self.transport.words(), self.capacity);
-        let mut idle = || self.sender.is_full(&ring, len) && !self.transport.peer_is_gone();
-        self.transport.monitor(ring.head(), &mut idle);
+        self.streaming().monitor_send(len);
     }
-}
-
-#[inline]
-pub(crate) fn copy_whole(message: SharedMap<'_>, buffer: &mut [u8]) -> Result<usize, Error> {
-    let needed = message.len();
-    copy_out(buffer.get_mut(..needed).ok_or(Error::BufferTooSmall { needed })?, message.words());
-    Ok(needed)
 }

@@ -14,7 +14,7 @@
 //! The head and the tail are hints, which may lag. Every index is masked and every loop is counted.
 
 use crate::Error;
-use crate::layout::WORD;
+use crate::layout::{CACHE_LINE_WORDS, WORD};
 use crate::map::{copy_in, copy_out};
 use crate::sync::{AtomicU64, GRACE, prefetch_for_writing, spin_loop};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -31,6 +31,7 @@ const LAP: u64 = 4 << 16;
 const AHEAD: u64 = 32;
 
 /// The shared words of one lane.
+#[derive(Clone, Copy)]
 pub(crate) struct Lane<'a> {
     pub tail: &'a AtomicU64,
     pub head: &'a AtomicU64,
@@ -43,25 +44,45 @@ pub(crate) struct Lane<'a> {
 
 impl Lane<'_> {
     /// Adds a message that fits a cell, and returns its position.
-    #[inline]
-    pub fn push(&self, message: &[u8]) -> Result<u64, Error> {
+    #[inline(always)]
+    pub fn push(self, message: &[u8]) -> Result<u64, Error> {
+        let position = self.tail.load(Acquire);
+        let (stamp, _, free) = self.cell(position);
+        if stamp.load(Acquire) == free && self.fill(position, message) {
+            return Ok(position);
+        }
+        self.seek_and_push(message)
+    }
+
+    /// Returns whether the cell was free, and stayed ours until the message was in it.
+    #[inline(always)]
+    fn fill(&self, position: u64, message: &[u8]) -> bool {
+        let (stamp, payload, free) = self.cell(position);
+        if stamp.compare_exchange(free, free | WRITING, Acquire, Relaxed).is_err() {
+            return false;
+        }
+        self.tail.store(position.wrapping_add(1), Release);
+        prefetch_for_writing(self.cell(position.wrapping_add(AHEAD)).0);
+        copy_in(payload, message);
+        let full = free | FULL | message.len() as u64;
+        let kept = stamp.compare_exchange(free | WRITING, full, SeqCst, Relaxed).is_ok();
+        if !kept {
+            // From void, in whichever lap it has reached, to free in the next.
+            stamp.fetch_add(LAP - VOID, SeqCst);
+        }
+        kept
+    }
+
+    #[cold]
+    fn seek_and_push(self, message: &[u8]) -> Result<u64, Error> {
         let mut position = self.tail.load(Acquire);
         for _ in 0..self.steps() {
-            let (stamp, payload, free) = self.cell(position);
+            let (stamp, _, free) = self.cell(position);
             let seen = stamp.load(Acquire);
             if seen == free {
-                if stamp.compare_exchange(free, free | WRITING, Acquire, Relaxed).is_err() {
-                    continue;
-                }
-                self.tail.store(position.wrapping_add(1), Release);
-                prefetch_for_writing(self.cell(position.wrapping_add(AHEAD)).0);
-                copy_in(payload, message);
-                let full = free | FULL | message.len() as u64;
-                if stamp.compare_exchange(free | WRITING, full, SeqCst, Relaxed).is_ok() {
+                if self.fill(position, message) {
                     return Ok(position);
                 }
-                // From void, in whichever lap it has reached, to free in the next.
-                stamp.fetch_add(LAP - VOID, SeqCst);
             } else if seen > free {
                 position = self.after(position, seen);
             } else if seen & VOID == VOID {
@@ -75,8 +96,36 @@ impl Lane<'_> {
     }
 
     /// Takes the first message. `buffer` may be overwritten even if there is none.
-    #[inline]
-    pub fn pop(&self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+    #[inline(always)]
+    pub fn pop(self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+        // If the message fills the buffer, its length is often a constant, which unrolls the copy.
+        let position = self.head.load(Acquire);
+        let (stamp, payload, free) = self.cell(position);
+        let seen = stamp.load(Acquire);
+        if seen & !LENGTH == free | FULL
+            && seen & LENGTH == buffer.len() as u64
+            && buffer.len() <= payload.len() * WORD
+            && self.drain(position, seen, buffer)
+        {
+            return Ok(Some(buffer.len()));
+        }
+        if seen == free { Ok(None) } else { self.seek_and_pop(buffer) }
+    }
+
+    /// Copies a message that was `seen`, and returns whether no other consumer took it first.
+    #[inline(always)]
+    fn drain(&self, position: u64, seen: u64, buffer: &mut [u8]) -> bool {
+        let (stamp, payload, free) = self.cell(position);
+        copy_out(buffer, payload);
+        dirty(payload);
+        let ours = stamp.compare_exchange(seen, free.wrapping_add(LAP), SeqCst, Relaxed).is_ok();
+        if ours {
+            self.head.store(position.wrapping_add(1), Release);
+        }
+        ours
+    }
+
+    fn seek_and_pop(self, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
         let mut position = self.head.load(Acquire);
         let mut grace = GRACE;
         for _ in 0..self.steps() {
@@ -88,9 +137,7 @@ impl Lane<'_> {
                     return Err(Error::Corrupt);
                 }
                 let buffer = buffer.get_mut(..needed).ok_or(Error::BufferTooSmall { needed })?;
-                copy_out(buffer, payload);
-                if stamp.compare_exchange(seen, free.wrapping_add(LAP), SeqCst, Relaxed).is_ok() {
-                    self.head.store(position.wrapping_add(1), Release);
+                if self.drain(position, seen, buffer) {
                     return Ok(Some(needed));
                 }
             } else if seen >= free | VOID {
@@ -164,5 +211,16 @@ impl Lane<'_> {
     #[inline]
     fn steps(&self) -> usize {
         (4 << self.order) + 64
+    }
+}
+
+/// Writes to the cache line, if there is one, that a small cell's payload has to itself, and changes
+/// nothing. Consumers write to all the other lines, and one that they only read would come back to
+/// the producers far more slowly, as in a ring. A large cell would need too many exchanges.
+#[inline]
+fn dirty(payload: &[AtomicU64]) {
+    let first = (payload.as_ptr().addr() / WORD).wrapping_neg() % CACHE_LINE_WORDS;
+    if (first + CACHE_LINE_WORDS..2 * CACHE_LINE_WORDS).contains(&payload.len()) {
+        _ = payload[first].compare_exchange(0, 0, Relaxed, Relaxed);
     }
 }

@@ -5,6 +5,7 @@
 
 use crate::Error;
 use crate::sync::AtomicU64;
+use core::fmt;
 
 /// The version of the structures' layouts. The first end to attach records it.
 pub const LAYOUT_VERSION: u64 = 1;
@@ -12,6 +13,7 @@ pub const LAYOUT_VERSION: u64 = 1;
 /// Bytes in a word, the unit of every access and of every position.
 pub(crate) const WORD: usize = size_of::<u64>();
 
+pub(crate) const CACHE_LINE_WORDS: usize = 64 / WORD;
 pub(crate) const LINE_WORDS: usize = 128 / WORD;
 const CONTROL_WORDS: usize = 4 * LINE_WORDS;
 const HEADER_WORDS: usize = 2 * CONTROL_WORDS;
@@ -38,10 +40,15 @@ impl End {
 }
 
 /// The shared words of one direction.
-#[derive(Debug)]
 pub(crate) struct Ring<'a> {
     control: &'a [AtomicU64; CONTROL_WORDS],
     pub records: &'a [AtomicU64],
+}
+
+impl fmt::Debug for Ring<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ring").field("words", &self.records.len()).finish_non_exhaustive()
+    }
 }
 
 impl<'a> Ring<'a> {

@@ -29,6 +29,7 @@ mod layout;
 mod mailbox;
 mod map;
 mod multicast;
+mod pace;
 mod queue;
 mod ring;
 mod stream;

@@ -160,6 +160,10 @@ impl<'a, T: Transport> Mailbox<'a, T> {
         self.transport.end_is_gone(self.peer)
     }
 
+    pub(crate) fn disarm_receive(&self) {
+        wait::take(&self.ours[RECEIVER_SLEEPS]);
+    }
+
     pub(crate) fn take_sleeper(&self) -> bool {
         wait::take(&self.theirs[RECEIVER_SLEEPS])
     }

@@ -5,14 +5,21 @@
 use crate::layout::WORD;
 use crate::sync::AtomicU64;
 use crate::{Error, Transport};
+use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A run of shared bytes. Reads and writes are relaxed and atomic for each aligned word, so order
 /// them with [`words`](Self::words) or with a message on another channel.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct SharedMap<'a> {
     words: &'a [AtomicU64],
     len: usize,
+}
+
+impl fmt::Debug for SharedMap<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedMap").field("len", &self.len).finish_non_exhaustive()
+    }
 }
 
 impl<'a> SharedMap<'a> {

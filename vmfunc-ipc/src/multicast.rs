@@ -112,7 +112,17 @@ impl<'a, T: Transport> Mailboxes<'a, T> {
         sleep: &impl Sleep,
     ) -> Result<(usize, [u64; N]), Error> {
         let wait = if wait == Wait::Monitor { Wait::Spin } else { wait };
-        wait.until(sleep, self, Self::try_receive, |_| {}, Self::arm_receive)
+        let mut armed = false;
+        let arm = |this: &mut Self| {
+            armed = true;
+            this.arm_receive()
+        };
+        let outcome = wait.until(sleep, self, Self::try_receive, |_| {}, arm);
+        if armed {
+            // Or each of the other peers would ring for its next letter.
+            self.boxes.iter().flatten().for_each(Mailbox::disarm_receive);
+        }
+        outcome
     }
 
     /// Asks for a doorbell with the next letter from any peer. Returns whether the caller may sleep.

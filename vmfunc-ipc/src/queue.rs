@@ -6,6 +6,7 @@
 use crate::format::{self, Structure};
 use crate::lane::Lane;
 use crate::layout::{LINE_WORDS, WORD, members};
+use crate::pace::Pace;
 use crate::sync::{AtomicU64, fence, fence_after_exchange};
 use crate::{Error, Sleep, Transport, Wait};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -49,8 +50,10 @@ pub struct Spread {
 /// One user's handle on a queue, with which it can send and receive. Each message goes to one
 /// consumer, and those of one handle are taken in the order in which it sent them.
 ///
-/// It is lock-free: a user that stalls or dies holds up nobody, and keeps at most one cell. Users
-/// that sleep must be ones that the others' [`Transport::ring_doorbell`] reaches.
+/// It is lock-free: a user that stalls or dies keeps at most one cell, and holds up nobody who is
+/// awake. If it stops just as it owes a doorbell, the sleepers sleep on until their deadlines or
+/// until someone attaches. A user may sleep only if every other user's
+/// [`Transport::ring_doorbell`] reaches it.
 #[derive(Debug)]
 pub struct Queue<T> {
     transport: T,
@@ -67,6 +70,8 @@ pub struct Queue<T> {
     /// Where the next search starts, among its own lanes and among all.
     cursors: [usize; 2],
     receives: u32,
+    send_pace: Pace,
+    receive_pace: Pace,
 }
 
 impl<T: Transport> Queue<T> {
@@ -97,6 +102,8 @@ impl<T: Transport> Queue<T> {
             last_sent: None,
             cursors: [0; 2],
             receives: 0,
+            send_pace: Pace::default(),
+            receive_pace: Pace::default(),
         })
     }
 
@@ -162,7 +169,10 @@ impl<T: Transport> Queue<T> {
     /// Sends a message, waiting for room.
     #[inline]
     pub fn send(&mut self, message: &[u8], wait: Wait, sleep: &impl Sleep) -> Result<(), Error> {
-        let attempt = |this: &mut Self| this.try_send(message).map(Some);
+        let attempt = |this: &mut Self| {
+            let outcome = this.try_send(message).map(Some);
+            this.send_pace.follow(wait, outcome)
+        };
         let monitor = |this: &mut Self| this.monitor(PRODUCERS_SLEEP, Self::is_full);
         wait.until(sleep, self, attempt, monitor, Self::arm_send)
     }
@@ -175,7 +185,10 @@ impl<T: Transport> Queue<T> {
         wait: Wait,
         sleep: &impl Sleep,
     ) -> Result<usize, Error> {
-        let attempt = |this: &mut Self| this.try_receive(buffer);
+        let attempt = |this: &mut Self| {
+            let outcome = this.try_receive(buffer);
+            this.receive_pace.follow(wait, outcome)
+        };
         let monitor = |this: &mut Self| this.monitor(CONSUMERS_SLEEP, Self::is_empty);
         wait.until(sleep, self, attempt, monitor, Self::arm_receive)
     }

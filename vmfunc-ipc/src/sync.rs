@@ -7,6 +7,10 @@ pub(crate) use core::sync::atomic::{AtomicU64, fence};
 /// How many times a queue's consumer pauses for a slow producer before it voids the cell.
 pub(crate) const GRACE: u32 = 16;
 
+/// How many spins an end stands back for when it has caught up with a stream: two or three
+/// microseconds, which is many times what a cache line takes to cross a machine.
+pub(crate) const PAUSE: u32 = 128;
+
 /// Orders a `SeqCst` read-modify-write before a `SeqCst` load. The language does so already, but
 /// loom needs a fence here.
 #[inline]

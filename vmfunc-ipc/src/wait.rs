@@ -17,13 +17,14 @@ const SPINS_FOR_EACH_CLOCK: u32 = 64;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Wait {
-    /// Look again and again. The quickest, and it keeps the CPU busy.
+    /// Look again and again. The least delay, and it keeps the CPU busy.
     Spin,
     /// Rest in [`Transport::monitor`] until the peer writes. Neither side exits.
     Monitor,
     /// Sleep at once, until the doorbell rings.
     Doorbell,
-    /// Spin for a few microseconds and then sleep, so a busy channel rings no doorbell.
+    /// Spin for a few microseconds and then sleep, so a busy channel rings no doorbell. On catching
+    /// up with a quick stream, stand back for about as long, which multiplies its rate.
     #[default]
     Adaptive,
 }
@@ -62,7 +63,7 @@ impl Sleep for Sleepless {
 
 impl Wait {
     /// Repeats `attempt` until it gives a value or an error.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn until<S, R>(
         self,
         sleep: &impl Sleep,

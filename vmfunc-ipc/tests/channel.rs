@@ -231,6 +231,11 @@ fn forged_words_are_errors() {
         forge(&[(FIRST_HEAD, 190), (FIRST_RECORDS + 190, 1 << 32 | 8)]),
         Err(Error::Corrupt)
     );
+    // A message that fills the buffer is checked like any other.
+    assert_eq!(
+        forge(&[(FIRST_HEAD, 97), (FIRST_RECORDS + 97, 1 << 32 | MAX_MESSAGE as u64)]),
+        Err(Error::Corrupt)
+    );
     // A cycle of valid records.
     assert_eq!(forge(&[(FIRST_RECORDS, 1 << 32), (FIRST_RECORDS + 1, 2 << 32)]), Ok(Some(vec![])));
 }

@@ -1,11 +1,13 @@
 //! What is measured. Every message carries its number, which its receiver checks.
+//!
+//! Round trips wait with `Wait::Spin`. Streams wait with the default, `Wait::Adaptive`, and spin where
+//! it would sleep.
 
 use crate::duet::MIN_ROUNDS;
 use crate::{Batch, Error, Figure, Partner, Result, Trial, Unit, measure};
-use cloison_ipc::Error::{Contended, Full};
 use cloison_ipc::{ByteStream, End, Endpoint, Mailbox, Queue, QueueLayout};
 use cloison_ipc::{Sleepless, Transport, Wait};
-use std::hint::{black_box, spin_loop};
+use std::hint::black_box;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -134,19 +136,33 @@ pub fn mailbox() -> Trial<'static> {
 pub fn ring<const N: usize>(name: &'static str) -> Trial<'static> {
     Trial::new(name, Unit::Nanoseconds, PAGE, |batch| {
         let ring = &mut Endpoint::attach(batch.link, batch.end)?;
-        ping_pong(batch, ROUND_TRIPS, ring, ring_send::<N>, ring_receive::<N>)
+        ping_pong(
+            batch,
+            ROUND_TRIPS,
+            ring,
+            |ring, n| ring_send::<N>(ring, n, Wait::Spin),
+            |ring, n| ring_receive::<N>(ring, n, Wait::Spin),
+        )
     })
 }
 
 #[inline]
-fn ring_send<const N: usize>(ring: &mut Endpoint<impl Transport>, number: u64) -> Result {
-    Ok(ring.send(&message::<N>(number), Wait::Spin, &Sleepless)?)
+fn ring_send<const N: usize>(
+    ring: &mut Endpoint<impl Transport>,
+    number: u64,
+    wait: Wait,
+) -> Result {
+    Ok(ring.send(&message::<N>(number), wait, &Sleepless)?)
 }
 
 #[inline]
-fn ring_receive<const N: usize>(ring: &mut Endpoint<impl Transport>, number: u64) -> Result {
+fn ring_receive<const N: usize>(
+    ring: &mut Endpoint<impl Transport>,
+    number: u64,
+    wait: Wait,
+) -> Result {
     let mut buffer = [0; N];
-    let len = ring.receive(&mut buffer, Wait::Spin, &Sleepless)?;
+    let len = ring.receive(&mut buffer, wait, &Sleepless)?;
     check(&buffer[..len], number)
 }
 
@@ -171,7 +187,13 @@ fn pipe<'a>(from: &'a PipeReader, writers: &'a Mutex<Vec<PipeWriter>>) -> Trial<
 fn ring_throughput(messages: u32) -> Trial<'static> {
     Trial::new("ring.throughput", Unit::Messages, RING_BYTES, move |batch| {
         let ring = &mut Endpoint::attach(batch.link, batch.end)?;
-        one_way(batch, messages, ring, ring_send::<64>, ring_receive::<64>)
+        one_way(
+            batch,
+            messages,
+            ring,
+            |ring, n| ring_send::<64>(ring, n, Wait::Adaptive),
+            |ring, n| ring_receive::<64>(ring, n, Wait::Adaptive),
+        )
     })
 }
 
@@ -182,10 +204,10 @@ pub fn ring_streaming(messages: u32) -> Trial<'static> {
             batch,
             messages,
             &mut Endpoint::attach(batch.link, batch.end)?.streaming(),
-            |ring, n| persist(|| ring.try_send(&message::<64>(n)).map(Some)),
+            |ring, n| Ok(ring.send(&message::<64>(n), Wait::Adaptive, &Sleepless)?),
             |ring, n| {
                 let mut buffer = [0; 64];
-                let len = persist(|| ring.try_receive(&mut buffer))?;
+                let len = ring.receive(&mut buffer, Wait::Adaptive, &Sleepless)?;
                 check(&buffer[..len], n)
             },
         )
@@ -199,10 +221,10 @@ pub fn queue_throughput(messages: u32) -> Trial<'static> {
             batch,
             messages,
             &mut Queue::attach(batch.link, QueueLayout { lanes: 1, max_message: 64 }, 0)?,
-            |queue, n| Ok(queue.send(&message::<64>(n), Wait::Spin, &Sleepless)?),
+            |queue, n| Ok(queue.send(&message::<64>(n), Wait::Adaptive, &Sleepless)?),
             |queue, n| {
                 let mut buffer = [0; 64];
-                let len = queue.receive(&mut buffer, Wait::Spin, &Sleepless)?;
+                let len = queue.receive(&mut buffer, Wait::Adaptive, &Sleepless)?;
                 check(&buffer[..len], n)
             },
         )
@@ -216,24 +238,13 @@ fn byte_stream() -> Trial<'static> {
             batch,
             100,
             &mut (ByteStream::attach(batch.link, batch.end)?, [0; LEN]),
-            |(stream, _), n| Ok(stream.write_all(&message::<LEN>(n), Wait::Spin, &Sleepless)?),
+            |(stream, _), n| {
+                Ok(stream.write_all(&message::<LEN>(n), Wait::Adaptive, &Sleepless)?)
+            },
             |(stream, buffer), n| {
-                let len = stream.read(buffer, Wait::Spin, &Sleepless)?;
+                let len = stream.read(buffer, Wait::Adaptive, &Sleepless)?;
                 check(&buffer[..len], n)
             },
         )
     })
-}
-
-#[inline]
-fn persist<T>(
-    mut attempt: impl FnMut() -> std::result::Result<Option<T>, cloison_ipc::Error>,
-) -> Result<T> {
-    loop {
-        match attempt() {
-            Ok(Some(value)) => return Ok(value),
-            Ok(None) | Err(Full | Contended) => spin_loop(),
-            Err(error) => return Err(error.into()),
-        }
-    }
 }

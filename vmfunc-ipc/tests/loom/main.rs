@@ -20,6 +20,7 @@ source! {
     mailbox = "../../src/mailbox.rs"
     map = "../../src/map.rs"
     multicast = "../../src/multicast.rs"
+    pace = "../../src/pace.rs"
     queue = "../../src/queue.rs"
     ring = "../../src/ring.rs"
     transport = "../../src/transport.rs"
@@ -35,6 +36,7 @@ mod sync {
     pub use loom::sync::atomic::{AtomicU64, fence};
 
     pub const GRACE: u32 = 0;
+    pub const PAUSE: u32 = 0;
 
     pub fn prefetch_for_writing(_word: &AtomicU64) {}
 

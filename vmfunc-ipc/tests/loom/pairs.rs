@@ -9,17 +9,19 @@ use std::sync::atomic::Ordering::Relaxed;
 const RING_WORDS: usize = 512;
 /// Two of these fill a ring, and a third wraps over the first.
 const LONG: usize = 600;
+/// In a record at position 0 this word ends a cache line, so a streaming receiver rewrites it.
+const MARK: usize = 6;
 
 fn ends(pages: &Pages) -> [Endpoint<Pages>; 2] {
     [End::First, End::Second].map(|end| Endpoint::attach(pages.clone(), end).unwrap())
 }
 
 fn mark(number: u64) -> impl Fn(SharedMap<'_>) {
-    move |message| message.words()[0].store(number, Relaxed)
+    move |message| message.words()[MARK].store(number, Relaxed)
 }
 
 fn read_mark(message: SharedMap<'_>) -> u64 {
-    message.words()[0].load(Relaxed)
+    message.words()[MARK].load(Relaxed)
 }
 
 fn until<R>(
@@ -66,6 +68,27 @@ fn streaming_wakes_both_ends() {
         for number in 1..=4 {
             let receive = |it: &mut Endpoint<_>| it.streaming().try_receive_with(read_mark);
             assert_eq!(until(&mut receiver, receive, Endpoint::arm_receive), number);
+        }
+    });
+}
+
+#[test]
+fn streams_that_wait_flush_before_they_sleep() {
+    check(3, || {
+        let pages = Pages::new(RING_WORDS);
+        let [mut client, mut server] = ends(&pages);
+        thread::spawn(move || {
+            let (pages, mut byte) = (server.transport().clone(), [0]);
+            let mut stream = server.streaming();
+            for _ in 0..2 {
+                assert_eq!(stream.receive(&mut byte, Doorbell, &pages), Ok(1));
+                stream.send(&byte, Doorbell, &pages).unwrap();
+            }
+        });
+        let (mut stream, mut byte) = (client.streaming(), [0]);
+        for number in 1..=2 {
+            stream.send(&[number], Doorbell, &pages).unwrap();
+            assert_eq!((stream.receive(&mut byte, Doorbell, &pages), byte), (Ok(1), [number]));
         }
     });
 }

@@ -143,6 +143,14 @@ fn a_queue_whose_cells_lead_round_in_a_circle_gives_up() {
 }
 
 #[test]
+fn a_length_that_fills_the_buffer_but_overruns_the_cell_is_an_error() {
+    let pages = Pages::new(SIZE);
+    let mut queue = Queue::attach(&pages, QueueLayout { lanes: 1, max_message: 8 }, 0).unwrap();
+    pages.words[512 / 8].store(2 << 16 | 16, Relaxed);
+    assert_eq!(queue.try_receive(&mut [0; 16]), Err(Error::Corrupt));
+}
+
+#[test]
 fn maps() {
     let errors = torment(|pages, random, step| {
         let map = SharedMap::new(pages);

@@ -1,5 +1,5 @@
 use crate::pages::Pages;
-use cloison_ipc::{End, Endpoint, Error, Mailbox, Queue, QueueLayout, Sleep, Wait};
+use cloison_ipc::{End, Endpoint, Error, Mailbox, Mailboxes, Queue, QueueLayout, Sleep, Wait};
 use std::cell::Cell;
 use std::thread;
 
@@ -47,6 +47,14 @@ fn each_mode_keeps_its_deadline_and_only_a_sleeper_costs_a_doorbell() {
 }
 
 #[test]
+fn an_end_that_has_stopped_waiting_for_any_letter_costs_no_doorbell() {
+    let pages = Pages::new(4096);
+    let [mut zero, mut one] = [0, 1].map(|end| Mailboxes::attach(&pages, end, 3).unwrap());
+    assert_eq!(zero.receive::<0>(Wait::Doorbell, &Deadline::default()), Err(Error::TimedOut));
+    assert_eq!(pages.doorbells(|| one.with(0).unwrap().try_send([]).unwrap()), 0);
+}
+
+#[test]
 fn each_mode_delivers_everything_and_then_reports_the_death() {
     for wait in WAITS {
         // Spinners that share a CPU pass one letter in each time slice.
@@ -63,6 +71,32 @@ fn each_mode_delivers_everything_and_then_reports_the_death() {
                 assert_eq!(receiver.receive(wait, pages), Ok([number; 6]));
             }
             assert_eq!(receiver.receive::<0>(wait, pages), Err(Error::PeerGone));
+        });
+    }
+}
+
+#[test]
+fn streaming_in_each_mode_delivers_every_byte() {
+    let message = |number: usize| (0..number % 200).map(move |at| (number + at).to_le_bytes()[0]);
+    for wait in WAITS {
+        let messages = if matches!(wait, Wait::Spin | Wait::Monitor) { 400 } else { 20_000 };
+        let pages = &Pages::new(4096);
+        let [mut sender, mut receiver] =
+            [End::First, End::Second].map(|end| Endpoint::attach(pages, end).unwrap());
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let mut stream = sender.streaming();
+                for number in 0..messages {
+                    stream.send(&message(number).collect::<Vec<_>>(), wait, pages).unwrap();
+                }
+            });
+            let mut stream = receiver.streaming();
+            for number in 0..messages {
+                // A buffer that the message fills takes a path of its own.
+                let mut buffer = vec![0; message(number).len() + number % 3];
+                let len = stream.receive(&mut buffer, wait, pages).unwrap();
+                assert!(message(number).eq(buffer[..len].iter().copied()), "{wait:?} {number}");
+            }
         });
     }
 }
