@@ -92,7 +92,7 @@ impl<T: Transport> Streaming<'_, T> {
     }
 
     /// See [`Endpoint::send`].
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, message: &[u8], wait: Wait, sleep: &impl Sleep) -> Result<(), Error> {
         wait.until(
             sleep,
@@ -110,7 +110,7 @@ impl<T: Transport> Streaming<'_, T> {
     }
 
     /// See [`Endpoint::receive`].
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         buffer: &mut [u8],

@@ -128,7 +128,7 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Sends a message, waiting for room.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, message: &[u8], wait: Wait, sleep: &impl Sleep) -> Result<(), Error> {
         wait.until(
             sleep,
@@ -144,7 +144,7 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Waits for a message, copies it to the start of `buffer` and returns its length.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         buffer: &mut [u8],

@@ -167,7 +167,7 @@ impl<T: Transport> Queue<T> {
     }
 
     /// Sends a message, waiting for room.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, message: &[u8], wait: Wait, sleep: &impl Sleep) -> Result<(), Error> {
         let attempt = |this: &mut Self| {
             let outcome = this.try_send(message).map(Some);
@@ -178,7 +178,7 @@ impl<T: Transport> Queue<T> {
     }
 
     /// Waits for a message, copies it to the start of `buffer` and returns its length.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         buffer: &mut [u8],

@@ -292,6 +292,7 @@ impl Receiver {
     }
 
     /// Takes as much of the next message as fits in `buffer`.
+    #[inline]
     pub fn receive_part(
         &mut self,
         ring: &Ring<'_>,
