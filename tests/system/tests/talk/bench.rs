@@ -20,13 +20,20 @@ fn ipc_on_vmx_keeps_within_its_limits() {
         ("mailbox.round_trip", 0.0, f64::MAX),
         ("ring.round_trip", 0.0, f64::MAX),
         ("ring_mwait.round_trip", 0.0, f64::MAX),
-        ("ring_doorbell.round_trip", 2.0, f64::MAX),
     ] {
         assert_eq!(figure(name, "exits"), exits, "{name} in {report:#}");
         for rank in ["p50", "p99"] {
             assert!((1.0..=limit).contains(&figure(name, rank)), "{name} in {report:#}");
         }
     }
+    // The server always has to be woken. Its reply rings too, unless it comes before the client,
+    // back from its own doorbell, has fallen asleep.
+    let rung = |field| figure("ring_doorbell.round_trip", field);
+    assert!(
+        (1.0..=2.0).contains(&rung("exits")) && rung("exits") == rung("doorbells"),
+        "{report:#}"
+    );
+    assert!((1.0..=rung("p99")).contains(&rung("p50")), "{report:#}");
     assert!(figure("async_1_doorbell.call", "doorbells") > 1.9, "{report:#}");
     assert!(figure("async_32.call", "doorbells") < 0.05, "{report:#}");
     let single = figure("async_1_doorbell.call", "p50");
