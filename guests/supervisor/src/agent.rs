@@ -37,6 +37,8 @@ struct Job {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
+    /// It may have the jobs of an earlier supervisor, and has yet to be told to forget them.
+    Inherited,
     Awaited,
     Up,
     Broken,
@@ -53,6 +55,23 @@ pub(crate) struct Agent<R> {
 impl<R: Ring> Agent<R> {
     pub(crate) fn new(partition: Name, ring: R) -> Self {
         Self { partition, ring, standing: Standing::Awaited, jobs: Vec::new(), jobs_made: 0 }
+    }
+
+    /// Carries on with the ring of an earlier supervisor. `generation` counts those.
+    pub(crate) fn resume(partition: Name, ring: R, generation: u64) -> Self {
+        let mut this = Self {
+            standing: Standing::Inherited,
+            jobs_made: generation << 40,
+            ..Self::new(partition, ring)
+        };
+        for _ in 0..LAST_WORDS {
+            let Ok(Some(bytes)) = this.ring.receive() else { break };
+            // One whose greeting has not been read has no jobs.
+            if let Some(FromAgent::Hello { .. }) = FromAgent::decode(&bytes) {
+                this.standing = Standing::Up;
+            }
+        }
+        this
     }
 
     /// Takes a command, which is answered when it ends.
@@ -142,7 +161,13 @@ impl<R: Ring> Agent<R> {
                 more = self.receive(outbox)?;
             }
         }
-        let blocked = self.standing == Standing::Up && !self.send()?;
+        if self.standing == Standing::Inherited
+            && self.ring.send(&ToAgent::Reset.encode().or(Err(Broken))?)?
+        {
+            self.standing = Standing::Awaited;
+        }
+        let blocked = self.standing == Standing::Inherited
+            || self.standing == Standing::Up && !self.send()?;
         Ok(Next::now_if(more).min(Next::at(blocked.then_some(now + RETRY))))
     }
 

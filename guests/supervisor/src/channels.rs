@@ -1,22 +1,36 @@
-//! The machine's channels, those that gates are made from included, and the directories that list
-//! them.
+//! The machine's channels, those that gates are made from included.
 //!
-//! A directory is always built whole from this table, so it cannot drift from it.
+//! A channel has a place for each name in its `between`, and an end for each of those partitions that
+//! has joined it. It lasts, with its contents, until the last of them has been destroyed.
 
+mod directory;
 mod on_demand;
+mod record;
+mod upkeep;
 
 use crate::Hypervisor;
-use alloc::vec::Vec;
-use cloison_abi::channel::{DIRECTORY_VERSION, Directory, Entry, Kind, PeerState, State};
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::{string::String, vec::Vec};
+use cloison_abi::channel::{Kind, State};
 use cloison_abi::hypercall::Error;
 use cloison_abi::{ChannelId, Name, PartitionId};
-use cloison_plan::{ChannelPlan, Extent, Owner};
-use zerocopy::FromZeros;
+use cloison_plan::{self as plan, ChannelPlan, Extent, Place};
+use core::ops::{Index, IndexMut};
+use serde::{Deserialize, Serialize};
+
+/// Names a channel for as long as it is listed, whether or not it has memory.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key(u16);
 
 struct End {
     partition: PartitionId,
+    /// In `between`.
+    position: usize,
     slot: usize,
     offset: u64,
+    /// It is being added to a partition that may be running, and is not in its directory until the
+    /// creation has succeeded. So it can be taken away again.
+    hidden: bool,
     /// Its partition runs or is about to.
     running: bool,
     /// What its directory says.
@@ -32,189 +46,201 @@ enum Backing {
     None,
     /// These blocks are set aside for it, and so many bytes of them are clean.
     Cleaning(Extent, u64),
-    Made(ChannelId),
+    Made(ChannelId, Extent),
 }
 
-struct Channel {
+/// What a channel is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Role {
+    kind: Kind,
+    /// For a gate's buffer.
+    gate_slot: u8,
+    /// A gate has it, so it stays even without ends.
+    kept: bool,
+}
+
+impl Role {
+    pub(crate) fn new(kind: Kind) -> Self {
+        Self { kind, gate_slot: 0, kept: false }
+    }
+}
+
+pub(crate) struct Channel {
     backing: Backing,
-    /// What it has taken from the reserve, if it opens on demand.
-    taken: Option<Extent>,
     name: Name,
     size: u64,
-    kind: Kind,
-    gate_slot: u8,
+    role: Role,
+    between: Vec<String>,
     ends: Vec<End>,
-}
-
-/// One channel as one of its partitions sees it.
-pub(crate) struct View {
-    pub(crate) slot: usize,
-    pub(crate) entry: Entry,
 }
 
 #[derive(Default)]
 pub(crate) struct Channels {
-    all: Vec<Channel>,
-    /// Where the search for a channel to open or close begins.
-    turn: usize,
+    all: BTreeMap<Key, Channel>,
+    /// Where each partition has an end, so that no work for one walks the channels of others.
+    joined: BTreeSet<(PartitionId, Key)>,
+    /// Those that may have to be opened, closed or freed.
+    stirred: BTreeSet<Key>,
+    /// Where the next search among those begins.
+    turn: Key,
 }
 
 impl Channels {
-    /// Makes a channel from clean memory, and attaches its ends. `gate_slot` is for a gate's buffer.
+    /// Lists a channel without ends. It takes over the plan's memory, which is clean, if there is any.
     pub(crate) fn create(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        plan: &ChannelPlan,
-        (kind, gate_slot): (Kind, u8),
-        id_of: impl Fn(Owner) -> PartitionId,
-    ) -> Result<ChannelId, Error> {
-        let id = hypervisor.create_channel(plan.memory.start, plan.size)?;
-        let channel = Channel::new(plan, kind, id_of)?;
-        for end in &channel.ends {
-            hypervisor.attach_channel(id, end.partition, end.slot, end.offset)?;
-        }
-        self.all.push(Channel { backing: Backing::Made(id), gate_slot, ..channel });
-        Ok(id)
+        plan: &mut ChannelPlan,
+        role: Role,
+        between: Vec<String>,
+    ) -> Result<Key, Error> {
+        let key = (0..u16::MAX).map(Key).find(|key| !self.all.contains_key(key));
+        let (key, name) = key.zip(Name::new(&plan.name)).ok_or(Error::Invalid)?;
+        let backing = match plan.memory {
+            Extent { size: 0, .. } => Backing::None,
+            memory => Backing::Made(hypervisor.create_channel(memory.start, plan.size)?, memory),
+        };
+        plan.memory.size = 0;
+        let ends = Vec::new();
+        self.all.insert(key, Channel { backing, name, size: plan.size, role, between, ends });
+        self.stirred.insert(key);
+        Ok(key)
     }
 
-    /// Lists a channel that has no memory until an end opens it.
-    pub(crate) fn declare(
+    /// Adds an end. That of a new partition is attached, and the others wait for [`Self::attach`].
+    pub(crate) fn join(
         &mut self,
-        plan: &ChannelPlan,
-        id_of: impl Fn(Owner) -> PartitionId,
+        hypervisor: &mut impl Hypervisor,
+        key: Key,
+        &plan::End { owner, position, slot, offset, .. }: &plan::End,
+        (partition, running): (PartitionId, bool),
     ) -> Result<(), Error> {
-        self.all.push(Channel::new(plan, Kind::OnDemand, id_of)?);
-        Ok(())
+        let channel = &mut self[key];
+        channel.ends.push(End {
+            partition,
+            position,
+            slot,
+            offset,
+            hidden: matches!(owner, plan::Owner::Running(_)),
+            running,
+            state: if channel.role.kind == Kind::Channel { State::Open } else { State::Closed },
+            wanted: false,
+            left: false,
+        });
+        self.joined.insert((partition, key));
+        let is_new = matches!(owner, plan::Owner::Partition(_));
+        self[key].attach(hypervisor, |end| is_new && end.partition == partition)
+    }
+
+    /// Attaches the supervisor's end and the hidden ones of a new channel, which is in the journal.
+    pub(crate) fn attach(&self, hypervisor: &mut impl Hypervisor, key: Key) -> Result<(), Error> {
+        self[key].attach(hypervisor, |end| !end.counts())
+    }
+
+    /// The one with this name that is no gate's and no agent's.
+    pub(crate) fn find(&self, name: &str) -> Option<Key> {
+        let name = Name::new(name).filter(|_| name != plan::AGENT_CHANNEL)?;
+        self.all.iter().find(|(_, it)| it.name == name && !it.role.kept).map(|(&key, _)| key)
     }
 
     pub(crate) fn name(&self, id: ChannelId) -> Option<Name> {
-        self.all.iter().find(|it| it.backing == Backing::Made(id)).map(|channel| channel.name)
+        self.all.values().find(|it| it.id() == Some(id)).map(|channel| channel.name)
     }
 
-    /// The channels of one partition.
-    pub(crate) fn of(&self, partition: PartitionId) -> impl Iterator<Item = View> {
-        self.all.iter().filter_map(move |channel| channel.view(partition))
+    /// What is taken in a partition's directory and window.
+    pub(crate) fn places(&self, partition: PartitionId) -> Vec<Place> {
+        let places = self.shared_with(partition).filter_map(|channel| {
+            let &End { slot, offset, .. } = channel.end_of(partition)?;
+            Some(Place { slot, offset, size: channel.size })
+        });
+        places.collect()
     }
 
-    /// The supervisor's end of the channel to a partition's agent.
-    pub(crate) fn to_agent(&self, partition: PartitionId) -> Option<View> {
-        self.shared_with(partition).find_map(|channel| channel.view(PartitionId::SUPERVISOR))
+    /// Sets whether a gate has a channel.
+    pub(crate) fn keep(&mut self, key: Key, kept: bool) {
+        self[key].role.kept = kept;
+        self.stirred.insert(key);
+    }
+
+    /// Sets which of its caller's gate slots a buffer goes with.
+    pub(crate) fn set_gate_slot(&mut self, key: Key, slot: u8) {
+        self[key].role.gate_slot = slot;
+    }
+
+    fn keys_of(&self, partition: PartitionId) -> impl Iterator<Item = Key> {
+        self.joined.range((partition, Key(0))..=(partition, Key(u16::MAX))).map(|&(_, key)| key)
     }
 
     fn shared_with(&self, partition: PartitionId) -> impl Iterator<Item = &Channel> {
-        self.all.iter().filter(move |it| it.ends.iter().any(|end| end.partition == partition))
+        self.keys_of(partition).map(|key| &self[key])
     }
 
-    fn ends_of(&mut self, partition: PartitionId) -> impl Iterator<Item = &mut End> {
-        let ends = self.all.iter_mut().flat_map(|channel| &mut channel.ends);
-        ends.filter(move |end| end.partition == partition)
-    }
-
-    pub(crate) fn publish(
-        &self,
-        hypervisor: &mut impl Hypervisor,
-        partition: PartitionId,
-    ) -> Result<(), Error> {
-        let mut directory = Directory { version: DIRECTORY_VERSION, ..Directory::new_zeroed() };
-        for view in self.of(partition) {
-            *directory.entries.get_mut(view.slot).ok_or(Error::Invalid)? = view.entry;
-        }
-        hypervisor.publish_directory(partition, &directory)
-    }
-
-    /// Publishes the directory of each of these ends' partitions once.
-    fn tell<'e>(&self, hypervisor: &mut impl Hypervisor, ends: impl Iterator<Item = &'e End>) {
-        let mut partitions: Vec<_> = ends.map(|end| end.partition).collect();
-        partitions.sort_unstable();
-        partitions.dedup();
-        for partition in partitions.into_iter().filter(|&it| it != PartitionId::SUPERVISOR) {
-            // The same call worked at boot, and one peer's trouble must not keep the news from the rest.
-            let _ = self.publish(hypervisor, partition);
+    /// Changes each end that a partition has, and has its on-demand channels looked at.
+    fn update(&mut self, partition: PartitionId, change: impl Fn(&mut End)) {
+        for key in Vec::from_iter(self.keys_of(partition)) {
+            self[key].ends.iter_mut().filter(|end| end.partition == partition).for_each(&change);
+            self.stirred.extend(self[key].is_unsettled().then_some(key));
         }
     }
+}
 
-    /// Tells a partition's peers, and nobody else, what has become of it. One that starts again
-    /// gets its own directory anew.
-    pub(crate) fn announce(
-        &mut self,
-        hypervisor: &mut impl Hypervisor,
-        partition: PartitionId,
-        state: PeerState,
-    ) {
-        let running = state == PeerState::Alive;
-        self.ends_of(partition).for_each(|end| (end.running, end.wanted) = (running, false));
-        let ends = self.shared_with(partition).flat_map(|channel| &channel.ends);
-        self.tell(hypervisor, ends.filter(|end| running || end.partition != partition));
+impl Index<Key> for Channels {
+    type Output = Channel;
+    fn index(&self, key: Key) -> &Channel {
+        &self.all[&key]
     }
+}
 
-    /// Tells the ends of a gate's channels whether it lets calls in.
-    pub(crate) fn announce_gate(
-        &mut self,
-        hypervisor: &mut impl Hypervisor,
-        ids: &[ChannelId],
-        state: State,
-    ) {
-        let is_meant = |it: &Channel| ids.iter().any(|&id| it.backing == Backing::Made(id));
-        let ends = self.all.iter_mut().filter(|it| is_meant(it)).flat_map(|it| &mut it.ends);
-        ends.for_each(|end| end.state = state);
-        self.tell(hypervisor, self.all.iter().filter(|it| is_meant(it)).flat_map(|it| &it.ends));
+impl IndexMut<Key> for Channels {
+    fn index_mut(&mut self, key: Key) -> &mut Channel {
+        self.all.get_mut(&key).expect("the channel is listed")
     }
 }
 
 impl Channel {
-    fn new(
-        plan: &ChannelPlan,
-        kind: Kind,
-        id_of: impl Fn(Owner) -> PartitionId,
-    ) -> Result<Self, Error> {
-        let ends = plan.ends.iter().map(|end| End {
-            partition: id_of(end.owner),
-            slot: end.slot,
-            offset: end.offset,
-            running: true,
-            state: if kind == Kind::Channel { State::Open } else { State::Closed },
-            wanted: false,
-            left: false,
-        });
-        let (name, ends) = (Name::new(&plan.name).ok_or(Error::Invalid)?, ends.collect());
-        Ok(Self {
-            backing: Backing::None,
-            taken: None,
-            name,
-            size: plan.size,
-            kind,
-            gate_slot: 0,
-            ends,
-        })
+    /// The hypervisor's number for it, while it has memory.
+    pub(crate) fn id(&self) -> Option<ChannelId> {
+        if let Backing::Made(id, _) = self.backing { Some(id) } else { None }
     }
 
-    fn view(&self, partition: PartitionId) -> Option<View> {
-        let (position, own) = (0..).zip(&self.ends).find(|(_, end)| end.partition == partition)?;
-        let mut entry = Entry {
-            name: self.name,
-            offset: own.offset,
-            size: self.size,
-            end: position,
-            kind: self.kind as u8,
-            state: own.state as u8,
-            gate_slot: self.gate_slot,
-            ..Entry::new_zeroed()
-        };
-        let mut has_peer = own.state == State::Open;
-        if matches!(self.kind, Kind::Channel | Kind::OnDemand) {
-            for end in &self.ends {
-                entry.alive |= u16::from(end.running && !end.left) << entry.ends;
-                entry.opened |= u16::from(end.is_attached()) << entry.ends;
-                entry.ends += 1;
-            }
-            has_peer = entry.alive & !(1 << position) != 0;
+    /// How a system describes it.
+    pub(crate) fn description(&self) -> plan::Channel {
+        let mut description = plan::Channel::new(self.name.as_str(), [], self.size);
+        description.between = self.between.clone();
+        if self.role.kind == Kind::OnDemand {
+            description.open = plan::Opening::OnDemand;
         }
-        entry.peer = if has_peer { PeerState::Alive } else { PeerState::Gone } as u32;
-        Some(View { slot: own.slot, entry })
+        description
+    }
+
+    /// The first partition that has it in its directory.
+    pub(crate) fn user(&self) -> Option<PartitionId> {
+        self.ends.iter().find(|end| end.counts()).map(|end| end.partition)
+    }
+
+    fn end_of(&self, partition: PartitionId) -> Option<&End> {
+        self.ends.iter().find(|end| end.partition == partition)
+    }
+
+    fn attach(
+        &self,
+        hypervisor: &mut impl Hypervisor,
+        is_meant: impl Fn(&End) -> bool,
+    ) -> Result<(), Error> {
+        let Some(id) = self.id().filter(|_| self.role.kind != Kind::OnDemand) else {
+            return Ok(());
+        };
+        let mut ends = self.ends.iter().filter(|end| is_meant(end));
+        ends.try_for_each(|end| hypervisor.attach_channel(id, end.partition, end.slot, end.offset))
     }
 }
 
 impl End {
+    /// Whether it is a reason to keep its channel.
+    fn counts(&self) -> bool {
+        !self.hidden && self.partition != PartitionId::SUPERVISOR
+    }
+
     fn is_attached(&self) -> bool {
         matches!(self.state, State::Open | State::Closing)
     }

@@ -2,38 +2,42 @@
 
 use crate::devices::Resets;
 use crate::platform::refusal;
+use crate::reserve::Dirty;
 use crate::{Hypervisor, Next};
+use alloc::format;
 use alloc::string::{String, ToString};
-use alloc::{format, vec::Vec};
-use cloison_abi::CpuId;
 use cloison_abi::hypercall::Error;
-use cloison_plan::{Extent, GatePlan, Plan};
+use cloison_plan::{Extent, Plan};
 use core::time::Duration;
 
+/// A CPU cleans itself in less time than a timer takes, so it is asked this often without one.
+const EAGER_POLLS: u32 = 256;
 const POLL: Duration = Duration::from_millis(1);
 /// Generous, as an emulated CPU may wait long for the host's scheduler.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What is still dirty.
 pub(crate) struct Cleaning {
-    cpus: Vec<CpuId>,
+    dirty: Dirty,
     devices: Resets,
-    memory: Vec<Extent>,
+    polls: u32,
     deadline: Duration,
 }
 
 impl Cleaning {
-    pub(crate) fn new(plan: &Plan, now: Duration) -> Self {
-        let ram = plan.partitions.iter().flat_map(|partition| partition.memory.iter().copied());
+    pub(crate) fn new(plan: &Plan, dirty: Dirty, now: Duration) -> Self {
         let devices = plan.partitions.iter().flat_map(|partition| partition.devices.clone());
-        let channels = plan.channels.iter().chain(plan.gates.iter().flat_map(GatePlan::channels));
-        let shared = channels.map(|channel| channel.memory).filter(|memory| memory.size != 0);
         Self {
+            dirty,
             devices: Resets::new(devices.collect(), now),
-            cpus: plan.partitions.iter().flat_map(|partition| partition.cpus.clone()).collect(),
-            memory: ram.chain(shared).collect(),
+            polls: 0,
             deadline: now + PATIENCE,
         }
+    }
+
+    /// Whether the next step zeroes memory.
+    pub(crate) fn is_zeroing(&self) -> bool {
+        !self.dirty.memory.is_empty()
     }
 
     /// Does a little. [`Next::Idle`] means that all is clean.
@@ -44,10 +48,10 @@ impl Cleaning {
     ) -> Result<Next, String> {
         // CPUs and devices clean themselves, while this CPU zeroes memory.
         let devices = self.devices.step(hypervisor, now)?;
-        for cpu in core::mem::take(&mut self.cpus) {
+        for cpu in core::mem::take(&mut self.dirty.cpus) {
             match hypervisor.clean_cpu(cpu) {
                 Ok(()) => {}
-                Err(Error::Busy) if now < self.deadline => self.cpus.push(cpu),
+                Err(Error::Busy) if now < self.deadline => self.dirty.cpus.push(cpu),
                 Err(Error::Busy) => {
                     let cpu = cpu.0;
                     return Err(format!(
@@ -57,14 +61,16 @@ impl Cleaning {
                 Err(error) => return Err(refusal("clean CPU", &cpu.0.to_string())(error)),
             }
         }
-        let Some(Extent { start, size }) = self.memory.pop() else {
-            return Ok(Next::at((!self.cpus.is_empty()).then_some(now + POLL)).min(devices));
+        let Some(Extent { start, size }) = self.dirty.memory.pop() else {
+            self.polls = self.polls.saturating_add(1);
+            let cpus = if self.polls <= EAGER_POLLS { Next::Now } else { Next::At(now + POLL) };
+            return Ok(if self.dirty.cpus.is_empty() { devices } else { devices.min(cpus) });
         };
         let clean = hypervisor
             .clean_some_memory(start, size)
             .map_err(|error| refusal("clean the memory at", &format!("{:#x}", start.0))(error))?;
         if size > clean {
-            self.memory.push(Extent { start: start + clean, size: size - clean });
+            self.dirty.memory.push(Extent { start: start + clean, size: size - clean });
         }
         Ok(Next::Now)
     }

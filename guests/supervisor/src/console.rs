@@ -85,6 +85,21 @@ impl Console {
         self.unread || !self.changes.is_empty()
     }
 
+    /// Sends each change that is queued, after the output before it, so that an operation's outcome
+    /// follows them. A client that is far behind is not given more to hold.
+    pub(crate) fn catch_up(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        chunk: &mut Chunk,
+        outbox: &mut Outbox,
+    ) {
+        if outbox.has_session && outbox.has_room_for_replies() {
+            while !self.changes.is_empty() || self.position < self.changed_at && self.unread {
+                self.send(hypervisor, chunk, outbox);
+            }
+        }
+    }
+
     /// The next output before the position `limit`, unless none is left or all of it is lost.
     fn read(
         &mut self,

@@ -71,22 +71,17 @@ impl<R: Ring> Roster<'_, R> {
             let is_inside = status.sample.activity == status::Activity::InGate as u32;
             inside.extend(is_inside.then_some((cpu.0, status.gate)));
         }
-        let name_of = |id| {
-            let found = self.partitions.iter().find(|partition| partition.id == id);
-            String::from(found.map_or("?", |partition| partition.name.as_str()))
-        };
-        let reports = self.gates.0.iter().filter_map(|gate| {
-            let caller = gate.caller(partition.id);
+        let reports = self.gates.all.iter().filter_map(|gate| {
+            let direct = gate.is_direct_for(partition.id);
             let is_last = fault.count != 0 && fault.value == u64::from(gate.id.0);
-            (caller.is_some() || gate.state.partition == partition.id).then(|| Gate {
+            (direct.is_some() || gate.owner() == Some(partition.id)).then(|| Gate {
                 number: gate.id.0,
-                name: gate.name.clone(),
-                owner: name_of(gate.state.partition),
-                access: caller
-                    .map(|it| if it.direct { GateAccess::Direct } else { GateAccess::Guarded }),
-                state: match gate.poisoned_by {
+                name: gate.description.name.clone(),
+                owner: gate.description.owner.clone(),
+                access: direct.map(|it| if it { GateAccess::Direct } else { GateAccess::Guarded }),
+                state: match &gate.poisoned_by {
                     _ if gate.is_open() => GateState::Open,
-                    Some(caller) => GateState::Poisoned(name_of(caller)),
+                    Some(caller) => GateState::Poisoned(caller.clone()),
                     None => GateState::Closed,
                 },
                 cpus: inside.iter().filter(|&&(_, id)| id == gate.id).map(|it| it.0).collect(),

@@ -1,20 +1,22 @@
-//! The machine's gates: made at boot, closed when their owner stops, and opened when it starts.
+//! The machine's gates: closed when their owner stops, and opened when it starts. One lasts until its
+//! owner and all its callers have been destroyed.
 //!
-//! The only code that a gate gets is what the scanner has returned here, whatever the CLI checked.
-//! A gate's state is rewritten only while no call is in it and its owner is stopped, and a buffer
+//! A gate's state is rewritten only while no call is in it and its owner cannot reach it, and a buffer
 //! only while its caller is stopped.
 
-use crate::channels::Channels;
+mod build;
+mod record;
+
+use crate::channels::{Channels, Key};
+use crate::images::Image;
+use crate::journal::{Journal, Topic};
 use crate::platform::refusal;
 use crate::{Hypervisor, Next};
-use alloc::{format, string::String, vec::Vec};
-use cloison_abi::channel::{Kind, State};
-use cloison_abi::gate::Definition;
+use alloc::{string::String, vec::Vec};
+use cloison_abi::channel::State;
 use cloison_abi::hypercall::Error;
 use cloison_abi::{BLOCK_SIZE, ChannelId, GateId, PartitionId};
-use cloison_plan::{ChannelPlan, GatePlan, Owner};
-use cloison_scanner::Image;
-use core::time::Duration;
+use core::{ops::Range, time::Duration};
 
 /// How often to ask whether the last call has left a gate that is closing.
 const POLL: Duration = Duration::from_millis(1);
@@ -28,87 +30,81 @@ enum Phase {
 }
 
 /// A gate's state or a buffer, which is made as new before its partition starts.
-pub(crate) struct Pages<'a> {
-    pub(crate) partition: PartitionId,
+struct Pages {
+    /// `None` while the machine has no partition for it.
+    partition: Option<PartitionId>,
+    key: Key,
     channel: ChannelId,
     size: u64,
-    /// What it starts with. Zeros follow.
-    initial: &'a [u8],
+    /// The part of the gate's image that it starts with. Zeros follow.
+    initial: Range<usize>,
     /// How much has yet to be written, from the start. The last block is written first.
     stale: u64,
 }
 
-pub(crate) struct Caller<'a> {
-    pub(crate) buffer: Pages<'a>,
-    pub(crate) direct: bool,
-}
-
 pub(crate) struct Gate<'a> {
     pub(crate) id: GateId,
-    pub(crate) name: String,
-    pub(crate) state: Pages<'a>,
-    pub(crate) callers: Vec<Caller<'a>>,
+    pub(crate) description: cloison_plan::Gate,
+    pub(crate) image: Image<'a>,
     /// The partition whose call had to be aborted, if that is why it is closed.
-    pub(crate) poisoned_by: Option<PartitionId>,
+    pub(crate) poisoned_by: Option<String>,
+    code: Key,
+    state: Pages,
+    /// One for each of the description's callers.
+    buffers: Vec<Pages>,
     phase: Phase,
 }
 
 #[derive(Default)]
-pub(crate) struct Gates<'a>(pub(crate) Vec<Gate<'a>>);
+pub(crate) struct Gates<'a> {
+    pub(crate) all: Vec<Gate<'a>>,
+    /// One may be closing, or may have lost its last user.
+    stirred: bool,
+}
 
 impl<'a> Gates<'a> {
-    /// Scans `file`, and makes a closed gate of it from clean memory.
-    pub(crate) fn create(
-        &mut self,
-        hypervisor: &mut impl Hypervisor,
-        channels: &mut Channels,
-        (plan, file): (&GatePlan, &'a [u8]),
-        id_of: impl Fn(Owner) -> PartitionId + Copy,
-    ) -> Result<(), String> {
-        let name = &plan.state.name;
-        let image =
-            Image::parse(file).map_err(|error| format!("Cannot load gate {name}: {error}."))?;
-        if image.state_size() > plan.state.size {
-            return Err(format!(
-                "Gate {name} has more state than the bundle says. Build the bundle again."
-            ));
-        }
-        let gate = Gate::create(hypervisor, channels, (plan, &image), id_of);
-        self.0.push(gate.map_err(refusal("create gate", name))?);
-        Ok(())
+    pub(crate) fn find(&self, name: &str) -> Option<&Gate<'a>> {
+        self.all.iter().find(|gate| gate.description.name == name)
     }
 
-    /// Makes a little more of a stopped partition's states and buffers as new. [`Next::Idle`] means
-    /// that all are.
+    /// Makes a little more of a partition's states and buffers as new. [`Next::Idle`] means that all
+    /// are.
     pub(crate) fn prepare(
         &mut self,
         hypervisor: &mut impl Hypervisor,
         partition: PartitionId,
         now: Duration,
     ) -> Result<Next, String> {
-        if self.owned_by(partition).any(|gate| gate.phase == Phase::Closing) {
-            return Ok(Next::At(now + POLL));
-        }
-        for Gate { name, state, callers, .. } in &mut self.0 {
-            let mut all = callers.iter_mut().map(|caller| &mut caller.buffer).chain([state]);
-            if let Some(pages) = all.find(|it| it.partition == partition && it.stale != 0) {
-                pages.write_some(hypervisor).map_err(refusal("load gate", name))?;
+        for Gate { description, image, state, buffers, phase, .. } in &mut self.all {
+            if *phase == Phase::Closing && state.partition == Some(partition) && state.stale != 0 {
+                return Ok(Next::At(now + POLL));
+            }
+            let mut all = buffers.iter_mut().chain([state]);
+            if let Some(pages) = all.find(|it| it.partition == Some(partition) && it.stale != 0) {
+                pages
+                    .write_some(hypervisor, image)
+                    .map_err(refusal("load gate", &description.name))?;
                 return Ok(Next::Now);
             }
         }
         Ok(Next::Idle)
     }
 
-    /// Opens the gates of a partition that has been [prepared](Self::prepare).
+    /// Opens the gates of a partition that has been [prepared](Self::prepare), or only one of them.
     pub(crate) fn open(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        channels: &mut Channels,
+        (channels, journal): (&mut Channels, &mut Journal),
         owner: PartitionId,
+        only: Option<GateId>,
     ) -> Result<(), String> {
-        for gate in self.owned_by(owner) {
-            hypervisor.open_gate(gate.id).map_err(refusal("open gate", &gate.name))?;
-            (gate.phase, gate.poisoned_by) = (Phase::Open, None);
+        let owned = self.all.iter_mut().filter(|gate| gate.owner() == Some(owner));
+        for gate in owned.filter(|gate| only.is_none_or(|id| id == gate.id)) {
+            if gate.poisoned_by.take().is_some() {
+                gate.save(journal);
+                journal.commit();
+            }
+            gate.open(hypervisor, owner).map_err(refusal("open gate", &gate.description.name))?;
             gate.announce(hypervisor, channels, State::Open);
         }
         Ok(())
@@ -121,10 +117,19 @@ impl<'a> Gates<'a> {
         channels: &mut Channels,
         partition: PartitionId,
     ) {
-        self.owned_by(partition).for_each(|gate| gate.close(hypervisor, channels));
-        for Gate { state, callers, .. } in &mut self.0 {
-            let all = callers.iter_mut().map(|caller| &mut caller.buffer).chain([state]);
-            all.filter(|it| it.partition == partition).for_each(|pages| pages.stale = pages.size);
+        for gate in &mut self.all {
+            if gate.owner() == Some(partition) {
+                gate.close(hypervisor, channels);
+                self.stirred = true;
+            }
+            gate.pages_of(partition).for_each(|pages| pages.stale = pages.size);
+        }
+    }
+
+    /// Takes out a partition that has been destroyed.
+    pub(crate) fn leave(&mut self, partition: PartitionId) {
+        for pages in self.all.iter_mut().flat_map(|gate| gate.pages_of(partition)) {
+            (pages.partition, pages.stale, self.stirred) = (None, pages.size, true);
         }
     }
 
@@ -132,78 +137,92 @@ impl<'a> Gates<'a> {
     pub(crate) fn poison(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        channels: &mut Channels,
+        (channels, journal): (&mut Channels, &mut Journal),
         id: GateId,
-        caller: PartitionId,
+        caller: &str,
     ) {
-        for gate in self.0.iter_mut().filter(|gate| gate.id == id && gate.is_open()) {
-            gate.poisoned_by = Some(caller);
+        for gate in self.all.iter_mut().filter(|gate| gate.id == id && gate.is_open()) {
+            (gate.poisoned_by, self.stirred) = (Some(caller.into()), true);
+            gate.save(journal);
+            journal.commit();
             gate.close(hypervisor, channels);
         }
     }
 
-    /// Carries on with the gates that are closing.
-    pub(crate) fn poll(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
-        self.0.iter_mut().for_each(|gate| gate.drain(hypervisor));
-        Next::at(self.0.iter().any(|gate| gate.phase == Phase::Closing).then_some(now + POLL))
+    /// Whether no gate is waiting to be freed.
+    pub(crate) fn is_tidy(&self, channels: &Channels) -> bool {
+        !self.stirred || !self.all.iter().any(|gate| gate.is_unused(channels))
     }
 
-    /// Whether a partition may call any gate.
-    pub(crate) fn has_caller(&self, partition: PartitionId) -> bool {
-        self.0.iter().any(|gate| gate.caller(partition).is_some())
+    /// Carries on with the gates that are closing, and frees those that nobody uses.
+    /// [`Next::Now`] means that one has been freed.
+    pub(crate) fn poll(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        (channels, journal): (&mut Channels, &mut Journal),
+        now: Duration,
+    ) -> Next {
+        if !core::mem::take(&mut self.stirred) {
+            return Next::Idle;
+        }
+        let count = self.all.len();
+        self.all.retain_mut(|gate| {
+            if !gate.is_unused(channels) {
+                gate.drain(hypervisor);
+                self.stirred |= gate.phase == Phase::Closing;
+                return true;
+            }
+            // An earlier supervisor may have got this far.
+            let is_gone = matches!(hypervisor.remove_gate(gate.id), Ok(()) | Err(Error::NotFound));
+            if is_gone {
+                journal.remove(Topic::Gate, gate.id.0);
+                journal.commit();
+                gate.keys().for_each(|key| channels.keep(key, false));
+            }
+            self.stirred |= !is_gone;
+            !is_gone
+        });
+        Next::now_if(self.all.len() < count).min(Next::at(self.stirred.then_some(now + POLL)))
     }
 
-    fn owned_by(&mut self, owner: PartitionId) -> impl Iterator<Item = &mut Gate<'a>> {
-        self.0.iter_mut().filter(move |gate| gate.state.partition == owner)
+    /// The partitions that may call a gate, some of them several times.
+    pub(crate) fn callers(&self) -> impl Iterator<Item = PartitionId> {
+        self.all.iter().flat_map(|gate| &gate.buffers).filter_map(|pages| pages.partition)
     }
 }
 
-impl<'a> Gate<'a> {
-    fn create(
-        hypervisor: &mut impl Hypervisor,
-        channels: &mut Channels,
-        (plan, image): (&GatePlan, &Image<'a>),
-        id_of: impl Fn(Owner) -> PartitionId + Copy,
-    ) -> Result<Self, Error> {
-        let code = channels.create(hypervisor, &plan.image, (Kind::Channel, 0), id_of)?;
-        let window = hypervisor.channel_window(code, 0)?;
-        let (text, rest) = window.split_at_mut(image.code().len());
-        text.copy_from_slice(image.code());
-        rest[..image.constants().len()].copy_from_slice(image.constants());
-
-        let mut pages = |hypervisor: &mut _, plan: &ChannelPlan, kind, initial: &'a [u8]| {
-            let partition = id_of(plan.ends.first().ok_or(Error::Invalid)?.owner);
-            let channel = channels.create(hypervisor, plan, kind, id_of)?;
-            // Clean memory has its zeros already.
-            Ok(Pages { partition, channel, size: plan.size, initial, stale: initial.len() as u64 })
-        };
-        let state = pages(hypervisor, &plan.state, (Kind::GateState, 0), image.initial_state())?;
-        let id = hypervisor.create_gate(&Definition {
-            entry: image.entry(),
-            code_size: image.code().len() as u64,
-            image: code,
-            state: state.channel,
-            owner: state.partition,
-            reserved: 0,
-        })?;
-        let mut callers = Vec::new();
-        for caller in &plan.callers {
-            let (slot, direct) = (caller.slot, caller.direct);
-            let kind = if direct { Kind::DirectGate } else { Kind::GuardedGate };
-            let buffer = pages(hypervisor, &caller.buffer, (kind, slot), &[])?;
-            hypervisor.grant_gate(id, buffer.partition, slot, buffer.channel, direct)?;
-            callers.push(Caller { buffer, direct });
-        }
-        let name = plan.state.name.clone();
-        Ok(Self { id, name, state, callers, poisoned_by: None, phase: Phase::Closed })
-    }
-
+impl Gate<'_> {
     pub(crate) fn is_open(&self) -> bool {
         self.phase == Phase::Open
     }
 
-    pub(crate) fn caller(&self, partition: PartitionId) -> Option<&Caller<'a>> {
-        self.callers.iter().find(|caller| caller.buffer.partition == partition)
+    pub(crate) fn owner(&self) -> Option<PartitionId> {
+        self.state.partition
+    }
+
+    /// Whether a partition calls it without the guard, if it may call it at all.
+    pub(crate) fn is_direct_for(&self, partition: PartitionId) -> Option<bool> {
+        let index = self.buffers.iter().position(|pages| pages.partition == Some(partition))?;
+        Some(self.description.direct.contains(&self.description.callers[index]))
+    }
+
+    /// The channels that it is made from.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Key> {
+        [self.code, self.state.key].into_iter().chain(self.buffers.iter().map(|pages| pages.key))
+    }
+
+    fn is_unused(&self, channels: &Channels) -> bool {
+        self.keys().all(|key| channels[key].user().is_none())
+    }
+
+    fn pages_of(&mut self, partition: PartitionId) -> impl Iterator<Item = &mut Pages> {
+        let all = self.buffers.iter_mut().chain([&mut self.state]);
+        all.filter(move |pages| pages.partition == Some(partition))
+    }
+
+    fn open(&mut self, hypervisor: &mut impl Hypervisor, owner: PartitionId) -> Result<(), Error> {
+        hypervisor.set_gate_owner(self.id, owner)?;
+        hypervisor.open_gate(self.id).map(|()| self.phase = Phase::Open)
     }
 
     fn close(&mut self, hypervisor: &mut impl Hypervisor, channels: &mut Channels) {
@@ -221,19 +240,18 @@ impl<'a> Gate<'a> {
     }
 
     fn announce(&self, hypervisor: &mut impl Hypervisor, channels: &mut Channels, state: State) {
-        let all = self.callers.iter().map(|caller| &caller.buffer).chain([&self.state]);
-        channels.announce_gate(hypervisor, &Vec::from_iter(all.map(|pages| pages.channel)), state);
+        channels.announce_gate(hypervisor, &Vec::from_iter(self.keys()), state);
     }
 }
 
-impl Pages<'_> {
+impl Pages {
     /// Writes one block's share.
-    fn write_some(&mut self, hypervisor: &mut impl Hypervisor) -> Result<(), Error> {
+    fn write_some(&mut self, hypervisor: &mut impl Hypervisor, image: &[u8]) -> Result<(), Error> {
         let narrow = |number: u64| usize::try_from(number).or(Err(Error::Invalid));
         let start = (self.stale - 1) / BLOCK_SIZE * BLOCK_SIZE;
         let target = &mut hypervisor.channel_window(self.channel, start)?;
         let target = &mut target[..narrow(self.stale - start)?];
-        let source = self.initial.get(narrow(start)?..).unwrap_or_default();
+        let source = image[self.initial.clone()].get(narrow(start)?..).unwrap_or_default();
         let (data, zeros) = target.split_at_mut(source.len().min(target.len()));
         data.copy_from_slice(&source[..data.len()]);
         zeros.fill(0);

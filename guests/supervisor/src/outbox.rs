@@ -10,11 +10,16 @@ use cloison_protocol::{Error, ErrorKind, Event, Message, Reply, RequestId};
 /// Small, so that a reply never waits long behind a console flood.
 const OUTPUT_LIMIT: usize = 4 << 10;
 const REPLY_LIMIT: usize = 64 << 10;
+/// A refusal has at most this many messages of this many characters, which fits a frame.
+const MAX_PROBLEMS: usize = 24;
+const MAX_PROBLEM_LEN: usize = 600;
 
 #[derive(Default)]
 pub(crate) struct Outbox {
     wire: Vec<u8>,
     sent: usize,
+    /// A client has said hello, and takes events.
+    pub(crate) has_session: bool,
 }
 
 impl Outbox {
@@ -59,4 +64,11 @@ pub(crate) fn failure(kind: ErrorKind, message: impl Into<String>) -> Error {
 /// A call that should not have failed.
 pub(crate) fn refused(error: cloison_abi::hypercall::Error) -> Error {
     failure(ErrorKind::Internal, format!("The hypervisor refused a call: {error:?}."))
+}
+
+/// As many of `problems` as are worth reading.
+pub(crate) fn abridge(problems: Vec<String>) -> Vec<String> {
+    let shown = problems.iter().take(MAX_PROBLEMS).map(|text| format!("{text:.MAX_PROBLEM_LEN$}"));
+    let hidden = problems.len().saturating_sub(MAX_PROBLEMS);
+    shown.chain((hidden != 0).then(|| format!("There are {hidden} more problems."))).collect()
 }

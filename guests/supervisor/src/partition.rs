@@ -1,33 +1,47 @@
 //! One partition's life: loaded, started, stopped and started again with what it owns by then.
-//!
-//! Its devices are reset before each new load, so that none can write to what has been loaded.
+
+mod record;
 
 use crate::agent::Agent;
 use crate::channels::Channels;
 use crate::console::Console;
-use crate::gates::Gates;
 use crate::load::Guest;
 use crate::outbox::{Outbox, failure};
 use crate::platform::refusal;
 use crate::resize::{Estate, Holdings};
 use crate::schedule::Backoff;
-use crate::{Hypervisor, Next, Ring};
+use crate::{Hypervisor, Ring};
 use alloc::{format, string::String};
-use cloison_abi::channel::PeerState;
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::StopReason;
 use cloison_abi::{Name, PartitionId};
 use cloison_plan::{OnCrash, PartitionPlan};
 use cloison_protocol::{self as protocol, ErrorKind, State, Stop};
 use core::time::Duration;
-
-/// How long a restart waits, each time that its on-demand channels are still attached.
-const DETACH_POLL: Duration = Duration::from_millis(1);
+pub(crate) use record::{Survivor, forget};
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy)]
 enum Life {
     Running { since: Duration },
     Stopped { restart_at: Option<Duration> },
+}
+
+/// Whether a partition is to exist.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Fate {
+    /// It is being created, or that is being undone. No client knows of it.
+    Unborn,
+    Living,
+    /// It is being destroyed.
+    Doomed,
+}
+
+/// Why the supervisor is stopping a partition that is to live on.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Restart,
+    Watchdog,
 }
 
 pub(crate) struct Partition<'a, R> {
@@ -40,25 +54,16 @@ pub(crate) struct Partition<'a, R> {
     pub(crate) agent: Option<Agent<R>>,
     pub(crate) stop: Option<Stop>,
     pub(crate) earlier_crash: Option<Stop>,
+    pub(crate) fate: Fate,
+    pub(crate) order: Option<Order>,
     life: Life,
     restarts: u32,
     backoff: Backoff,
 }
 
 impl<'a, R: Ring> Partition<'a, R> {
-    /// Makes a stopped partition from clean CPUs, memory and devices, which have been set aside.
-    pub(crate) fn create(
-        hypervisor: &mut impl Hypervisor,
-        estate: &mut Estate,
-        guest: Guest<'a>,
-        plan: &PartitionPlan,
-    ) -> Result<Self, String> {
-        let refused = refusal("create", &guest.description.name);
-        let name = Name::new(&guest.description.name).ok_or(Error::Invalid).map_err(refused)?;
-        let id = hypervisor.create_partition(name).map_err(refused)?;
-        let kind = (&guest.description, guest.boot.is_linux());
-        let holdings = Holdings::create(hypervisor, estate, id, kind, plan)?;
-        Ok(Self {
+    fn new(id: PartitionId, name: Name, holdings: Holdings, guest: Guest<'a>) -> Self {
+        Self {
             id,
             name,
             holdings,
@@ -67,10 +72,31 @@ impl<'a, R: Ring> Partition<'a, R> {
             agent: None,
             stop: None,
             earlier_crash: None,
+            fate: Fate::Unborn,
+            order: None,
             life: Life::Stopped { restart_at: None },
             restarts: 0,
             backoff: Backoff::default(),
-        })
+        }
+    }
+
+    /// Makes a stopped partition from a share that has been set aside and cleaned. It takes over the
+    /// CPUs and the memory that it can no longer give back.
+    pub(crate) fn create(
+        hypervisor: &mut impl Hypervisor,
+        estate: &mut Estate,
+        guest: Guest<'a>,
+        share: &mut PartitionPlan,
+    ) -> Result<Self, String> {
+        let refused = refusal("create", &guest.description.name);
+        let name = Name::new(&guest.description.name).ok_or(Error::Invalid).map_err(refused)?;
+        let id = hypervisor.create_partition(name).map_err(refused)?;
+        let kind = (&guest.description, guest.boot().is_linux());
+        let holdings = Holdings::create(hypervisor, estate, id, kind, share);
+        if holdings.is_ok() || hypervisor.destroy_partition(id).is_err() {
+            (share.cpus, share.memory) = Default::default();
+        }
+        Ok(Self::new(id, name, holdings?, guest))
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -88,6 +114,13 @@ impl<'a, R: Ring> Partition<'a, R> {
         }
     }
 
+    /// Sets when it starts again, unless it runs.
+    pub(crate) fn schedule(&mut self, due: Option<Duration>) {
+        if let Life::Stopped { restart_at } = &mut self.life {
+            *restart_at = due;
+        }
+    }
+
     pub(crate) fn report(&self) -> protocol::Partition {
         let stop = self.stop.as_ref().filter(|_| !self.is_running());
         protocol::Partition {
@@ -98,7 +131,7 @@ impl<'a, R: Ring> Partition<'a, R> {
                 _ => State::Stopped,
             },
             stop_reason: stop.map(|stop| stop.reason),
-            restarting: self.restart_at().is_some(),
+            restarting: self.restart_at().is_some() || self.order == Some(Order::Restart),
             cpus: self.holdings.cpus().iter().map(|cpu| cpu.0).collect(),
             memory: self.holdings.memory_size(),
             devices: self.holdings.devices().iter().map(|device| device.name.clone()).collect(),
@@ -107,7 +140,10 @@ impl<'a, R: Ring> Partition<'a, R> {
     }
 
     pub(crate) fn not_running(&self) -> protocol::Error {
-        let message = format!("{0} is not running. `cloison why {0}` says why.", self.name);
+        let message = match self.fate {
+            Fate::Doomed => format!("{} has been destroyed.", self.name),
+            _ => format!("{0} is not running. `cloison why {0}` says why.", self.name),
+        };
         failure(ErrorKind::NotRunning, message)
     }
 
@@ -124,6 +160,7 @@ impl<'a, R: Ring> Partition<'a, R> {
         now: Duration,
     ) -> Result<(), String> {
         let refused = refusal("start", self.name.as_str());
+        channels.publish(hypervisor, self.id).map_err(refused)?;
         let view = channels.to_agent(self.id);
         let ring = view.map(|view| hypervisor.open_ring(view.slot, &view.entry));
         let ring = ring.transpose().map_err(refused)?;
@@ -141,22 +178,28 @@ impl<'a, R: Ring> Partition<'a, R> {
     pub(crate) fn stopped(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        channels: &mut Channels,
-        stop: Stop,
+        mut stop: Stop,
         now: Duration,
         outbox: &mut Outbox,
     ) {
         let Life::Running { since } = self.life else { return };
-        let restart = stop.reason == StopReason::Reset.into()
+        let order = self.order.take();
+        if order == Some(Order::Watchdog) && stop.reason == StopReason::Requested.into() {
+            stop.reason = StopReason::Watchdog.into();
+        }
+        let by_itself = stop.reason == StopReason::Reset.into()
             || is_crash(&stop) && self.guest.description.on_crash == OnCrash::Restart;
-        let restart_at = restart.then(|| now + self.backoff.pause_after(now.saturating_sub(since)));
+        let restart_at = match order {
+            _ if self.fate != Fate::Living => None,
+            Some(Order::Restart) => Some(now),
+            _ => by_itself.then(|| now + self.backoff.pause_after(now.saturating_sub(since))),
+        };
         self.life = Life::Stopped { restart_at };
 
         let last_crash = self.stop.take().filter(is_crash).or(self.earlier_crash.take());
         self.earlier_crash = last_crash.filter(|_| !is_crash(&stop));
         self.stop = Some(stop);
 
-        channels.announce(hypervisor, self.id, PeerState::Gone);
         let error = self.not_running();
         if let Some(agent) = self.agent.take() {
             agent.finish(&error, outbox);
@@ -166,43 +209,13 @@ impl<'a, R: Ring> Partition<'a, R> {
         self.console.announce(self.report());
     }
 
-    /// Resets or loads a little more, and starts it after the last. If that fails, it stays crashed.
-    pub(crate) fn restart(
-        &mut self,
-        hypervisor: &mut impl Hypervisor<Ring = R>,
-        channels: &mut Channels,
-        gates: &mut Gates,
-        estate: &mut Estate,
-        now: Duration,
-    ) {
-        let result = self.holdings.renew(hypervisor, estate, now).and_then(|next| {
-            let next = match next {
-                Next::Idle if !channels.has_left_all(self.id) => Next::At(now + DETACH_POLL),
-                Next::Idle => gates.prepare(hypervisor, self.id, now)?,
-                next => next,
-            };
-            if let Next::At(due) = next {
-                // Other partitions have their turn meanwhile.
-                self.life = Life::Stopped { restart_at: Some(due) };
-                return Ok(());
-            }
-            if next == Next::Now || !self.load_some(hypervisor)? {
-                return Ok(());
-            }
-            // First, or a peer could take a message from it and find nobody to answer.
-            channels.announce(hypervisor, self.id, PeerState::Alive);
-            gates.open(hypervisor, channels, self.id)?;
-            self.start(hypervisor, channels, now)
-        });
-        if let Err(message) = result {
-            gates.stopped(hypervisor, channels, self.id);
-            channels.announce(hypervisor, self.id, PeerState::Gone);
-            self.life = Life::Stopped { restart_at: None };
-            if let Some(stop) = &mut self.stop {
-                stop.restart_error = Some(message);
-            }
-            self.console.announce(self.report());
+    /// Takes note that it could not be started again. It stays crashed.
+    pub(crate) fn give_up(&mut self, message: String) {
+        self.schedule(None);
+        if let Some(stop) = &mut self.stop {
+            stop.restart_error = Some(message);
         }
+        self.console.announce(self.report());
     }
 }
 

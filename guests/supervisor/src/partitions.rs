@@ -2,7 +2,7 @@
 
 use crate::partition::Partition;
 use alloc::{boxed::Box, collections::BTreeMap, string::String, vec::Vec};
-use cloison_abi::{PartitionId, set::Set};
+use cloison_abi::{MAX_CPUS, PartitionId, set::Set};
 use core::ops::{Index, IndexMut};
 
 pub(crate) struct Partitions<'a, R> {
@@ -17,9 +17,9 @@ pub(crate) struct Partitions<'a, R> {
 impl<'a, R> Partitions<'a, R> {
     pub(crate) fn new() -> Self {
         Self {
-            slots: Vec::new(),
+            slots: Vec::with_capacity(MAX_CPUS),
             names: BTreeMap::new(),
-            order: Vec::new(),
+            order: Vec::with_capacity(MAX_CPUS),
             touched: Set::default(),
         }
     }
@@ -31,6 +31,13 @@ impl<'a, R> Partitions<'a, R> {
         self.order.push(id);
         self.touched.insert(id.0);
         self.slots[index] = Some(Box::new(partition));
+    }
+
+    pub(crate) fn remove(&mut self, id: PartitionId) -> Box<Partition<'a, R>> {
+        let partition = self.slots[usize::from(id.0)].take().expect("the partition exists");
+        self.names.remove(partition.name.as_str());
+        self.order.retain(|&other| other != id);
+        partition
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<PartitionId> {

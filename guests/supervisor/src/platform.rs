@@ -1,6 +1,6 @@
 //! All that the supervisor's logic needs from the machine. No method waits.
 
-use crate::Elastic;
+use crate::{Annex, Elastic};
 use alloc::{format, string::String, vec::Vec};
 use cloison_abi::channel::{Directory, Entry};
 use cloison_abi::device::{DeviceRequest, DeviceStatus};
@@ -8,6 +8,7 @@ use cloison_abi::gate::Definition;
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::{CpuStatus, MachineStatus, MemoryStatus, PartitionStatus};
 use cloison_abi::{ChannelId, CpuId, DeviceId, GateId, GuestPhys, HostPhys, Name, PartitionId};
+use core::sync::atomic::AtomicU64;
 
 /// The management [calls](cloison_abi::hypercall::Call), and the memory that they map.
 pub trait Hypervisor: Elastic {
@@ -90,6 +91,10 @@ pub trait Hypervisor: Elastic {
         buffer: ChannelId,
         direct: bool,
     ) -> Result<(), Error>;
+    /// `SetGateOwner`.
+    fn set_gate_owner(&mut self, gate: GateId, owner: PartitionId) -> Result<(), Error>;
+    /// `DestroyGate`.
+    fn remove_gate(&mut self, gate: GateId) -> Result<(), Error>;
     /// `OpenGate`.
     fn open_gate(&mut self, gate: GateId) -> Result<(), Error>;
     /// `CloseGate`.
@@ -132,6 +137,14 @@ pub trait Hypervisor: Elastic {
     fn read_aml(&mut self, index: u32, offset: usize, buffer: &mut [u8]) -> Result<usize, Error>;
     /// Empties the channel in one of the supervisor's own slots, whose peer is stopped, and opens it.
     fn open_ring(&mut self, slot: usize, entry: &Entry) -> Result<Self::Ring, Error>;
+    /// Opens it as an earlier supervisor has left it. Its peer may be running.
+    fn reopen_ring(&mut self, slot: usize, entry: &Entry) -> Result<Self::Ring, Error>;
+    /// Claims memory that is plugged into the supervisor. `Taken` if part of it has been claimed.
+    fn annex(&mut self, address: GuestPhys, size: u64) -> Result<Annex, Error>;
+    /// The same, as words and for good.
+    fn keep(&mut self, address: GuestPhys, size: u64) -> Result<&'static [AtomicU64], Error>;
+    /// `UnplugMemory`, from the supervisor. `Taken` if part of it has been claimed.
+    fn unplug_own(&mut self, address: GuestPhys, size: u64) -> Result<(), Error>;
 }
 
 /// Puts a call that should not have failed into words.

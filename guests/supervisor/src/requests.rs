@@ -1,12 +1,17 @@
 //! Answers the requests that are about partitions.
 
 use crate::agent::Agent;
+use crate::create::Create;
+use crate::destroy::Destroy;
 use crate::outbox::{Outbox, failure, refused};
-use crate::partition::Partition;
+use crate::partition::{Fate, Partition};
+use crate::restart::Restart;
 use crate::roster::Roster;
 use crate::sampling::Sampling;
+use crate::work::Work;
 use crate::{Hypervisor, Ring};
-use alloc::{boxed::Box, format};
+use alloc::{boxed::Box, format, string::String, vec};
+use cloison_abi::Name;
 use cloison_protocol::{Error, ErrorKind, Reply, Request, RequestId, VERSION};
 use core::time::Duration;
 
@@ -37,9 +42,7 @@ impl<R: Ring> Roster<'_, R> {
         match request {
             Request::List => {
                 self.scan(hypervisor, now, outbox);
-                Ok(Answer::Now(Reply::List(
-                    self.partitions.iter().map(Partition::report).collect(),
-                )))
+                Ok(Answer::Now(Reply::List(self.born().map(Partition::report).collect())))
             }
             Request::Stats { partition } => {
                 let stats = self.partitions[self.position(&partition)?].stats(hypervisor);
@@ -84,6 +87,34 @@ impl<R: Ring> Roster<'_, R> {
                 self.agents().for_each(|agent| agent.cancel(exec, outbox));
                 Ok(Answer::Now(Reply::Done))
             }
+            Request::Create(request, terms) => {
+                let create = Box::new(Create::new(request, &self.backlog)?);
+                self.operations.submit(
+                    (Some(id), terms),
+                    create.subjects(),
+                    Work::Create(create),
+                    now,
+                )
+            }
+            Request::Destroy { partition: name, terms } => {
+                let subjects = vec![self.checked(&name)?];
+                let work = Work::Destroy(Destroy { name, ordered: false });
+                self.operations.submit((Some(id), terms), subjects, work, now)
+            }
+            Request::Restart { partition: name, terms } => {
+                let subjects = vec![self.checked(&name)?];
+                let work = Work::Restart(Restart { name, ordered: false });
+                self.operations.submit((Some(id), terms), subjects, work, now)
+            }
+            Request::Upload { image, size, offset, data } => {
+                self.images.receive(
+                    hypervisor,
+                    &mut self.estate.reserve,
+                    (image, size),
+                    (offset, &data),
+                )?;
+                Ok(Answer::Now(Reply::Done))
+            }
             Request::Resize(..)
             | Request::MoveDevice { .. }
             | Request::Log { .. }
@@ -92,11 +123,19 @@ impl<R: Ring> Roster<'_, R> {
         }
     }
 
+    /// Refuses a name that no partition can have. Any other may have one by its operation's turn.
+    fn checked(&self, name: &str) -> Result<String, Error> {
+        if name.len() > Name::MAX_LEN || name.starts_with('@') {
+            self.position(name)?;
+        }
+        Ok(name.into())
+    }
+
     /// Forgets the last client, and prepares to tell the new one all that is still known.
     pub(crate) fn new_session(&mut self) {
         self.agents().for_each(Agent::new_session);
         self.operations.new_session();
-        for partition in self.partitions.iter_mut() {
+        for partition in self.partitions.iter_mut().filter(|it| it.fate != Fate::Unborn) {
             partition.console.new_session(partition.report());
         }
     }

@@ -1,19 +1,23 @@
-//! The partitions and channels of a machine that has booted, and the work of keeping them going.
+//! The partitions and channels of a machine, and the work of keeping them going.
 
 use crate::channels::Channels;
 use crate::console::Chunk;
+use crate::devices::Catalog;
 use crate::gates::Gates;
+use crate::images::Images;
+use crate::journal::Journal;
 use crate::outbox::{Outbox, failure};
-use crate::partition::Partition;
+use crate::partition::{Fate, Partition};
 use crate::partitions::Partitions;
 use crate::resize::{Estate, Operations};
 use crate::stuck::Watch;
+use crate::watchdog::Watchdogs;
 use crate::work::Work;
 use crate::{Hypervisor, Next, Ring};
-use alloc::{format, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeSet, format, rc::Rc, vec::Vec};
 use cloison_abi::{PartitionId, set::Set, status::PartitionState};
 use cloison_protocol::{Error, ErrorKind};
-use core::time::Duration;
+use core::{cell::Cell, time::Duration};
 
 /// How often the IOMMUs' faults are collected, which is all the time that a device can make the
 /// supervisor spend.
@@ -22,39 +26,80 @@ const FAULT_PERIOD: Duration = Duration::from_millis(100);
 pub(crate) struct Roster<'a, R> {
     pub(crate) partitions: Partitions<'a, R>,
     pub(crate) estate: Estate,
-    pub(crate) operations: Operations<Work>,
+    pub(crate) operations: Operations<Work<'a>>,
     pub(crate) channels: Channels,
     pub(crate) gates: Gates<'a>,
+    pub(crate) images: Images<'a>,
+    pub(crate) catalog: Catalog,
+    pub(crate) journal: Journal,
     pub(crate) watch: Watch,
+    pub(crate) watchdogs: Watchdogs,
     /// The partitions that may be waiting for a restart.
-    stopped: Set,
+    pub(crate) stopped: Set,
+    /// The partitions that are being destroyed.
+    pub(crate) condemned: BTreeSet<PartitionId>,
+    /// A creation has been planned, and has yet to succeed or fail.
+    pub(crate) is_creating: bool,
+    /// The bytes of the requests to create that have yet to end.
+    pub(crate) backlog: Rc<Cell<usize>>,
+    /// The next partition's place in the order of their creation.
+    pub(crate) rank: u64,
+    pub(crate) chunk: Box<Chunk>,
     /// The id from which the next round begins.
     turn: u16,
     collect_at: Duration,
 }
 
 impl<'a, R: Ring> Roster<'a, R> {
-    pub(crate) fn new(estate: Estate) -> Self {
+    pub(crate) fn new(estate: Estate, journal: Journal, images: Images<'a>) -> Self {
         Self {
             partitions: Partitions::new(),
             estate,
             operations: Operations::default(),
-            stopped: Set::default(),
             channels: Channels::default(),
             gates: Gates::default(),
+            images,
+            catalog: Catalog::default(),
+            journal,
             watch: Watch::default(),
+            watchdogs: Watchdogs::default(),
+            stopped: Set::default(),
+            condemned: BTreeSet::new(),
+            is_creating: false,
+            backlog: Rc::default(),
+            rank: 0,
+            chunk: Box::new([0; _]),
             turn: 0,
             collect_at: Duration::ZERO,
         }
     }
 
+    /// The partitions that clients know of, oldest first.
+    pub(crate) fn born(&self) -> impl Iterator<Item = &Partition<'a, R>> {
+        self.partitions.iter().filter(|partition| partition.fate != Fate::Unborn)
+    }
+
+    /// The living partition with this name.
     pub(crate) fn position(&self, name: &str) -> Result<PartitionId, Error> {
-        self.partitions.find(name).ok_or_else(|| {
-            let names = self.partitions.iter().map(|partition| partition.name.as_str());
-            let names = names.collect::<Vec<_>>().join(", ");
-            let message = format!("No partition is named {name:.64}. The partitions are: {names}.");
-            failure(ErrorKind::NoSuchPartition, message)
-        })
+        let message = match self.partitions.find(name).map(|id| (id, self.partitions[id].fate)) {
+            Some((id, Fate::Living)) => return Ok(id),
+            Some((_, Fate::Doomed)) => format!("{name} is being destroyed."),
+            _ => {
+                let names = Vec::from_iter(self.born().map(|partition| partition.name.as_str()));
+                let rest = match names.join(", ") {
+                    names if names.is_empty() => "The machine has none".into(),
+                    names => format!("The partitions are: {names}"),
+                };
+                format!("No partition is named {name:.64}. {rest}.")
+            }
+        };
+        Err(failure(ErrorKind::NoSuchPartition, message))
+    }
+
+    /// Writes where a partition is in its life to the journal.
+    pub(crate) fn record(&mut self, id: PartitionId) {
+        self.partitions[id].save(&mut self.journal);
+        self.journal.commit();
     }
 
     pub(crate) fn running(&mut self, name: &str) -> Result<&mut Partition<'a, R>, Error> {
@@ -70,38 +115,53 @@ impl<'a, R: Ring> Roster<'a, R> {
         now: Duration,
         outbox: &mut Outbox,
     ) {
-        let events = &hypervisor.switchboard().events;
-        for id in events.iter().map(PartitionId) {
-            events.remove(id.0);
-            let Some(partition) = self.partitions.get_mut(id).filter(|it| it.is_running()) else {
-                continue;
-            };
-            match hypervisor.partition(partition.id) {
-                Ok(status) if status.state == PartitionState::Stopped as u32 => {
-                    // Its devices' last faults belong in the record of its stop.
-                    let collected = partition.has_devices() && hypervisor.collect_faults().is_ok();
-                    let newer = collected.then(|| hypervisor.partition(partition.id).ok());
-                    let status = newer.flatten().unwrap_or(status);
-                    let stop = self.explain_stop(hypervisor, &self.partitions[id], &status);
-                    self.watch.forget(id);
-                    self.gates.stopped(hypervisor, &mut self.channels, id);
-                    self.partitions[id].stopped(hypervisor, &mut self.channels, stop, now, outbox);
-                    self.stopped.insert(id.0);
-                    self.after_stop(hypervisor, id);
+        for id in hypervisor.switchboard().events.iter().map(PartitionId) {
+            self.look_at(hypervisor, id, now, outbox);
+        }
+    }
+
+    /// Finds out what has happened to one, whether or not there has been an event.
+    pub(crate) fn look_at(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        id: PartitionId,
+        now: Duration,
+        outbox: &mut Outbox,
+    ) {
+        hypervisor.switchboard().events.remove(id.0);
+        let Some(partition) = self.partitions.get_mut(id).filter(|it| it.is_running()) else {
+            return;
+        };
+        match hypervisor.partition(id) {
+            Ok(status) if status.state == PartitionState::Stopped as u32 => {
+                self.note_stop(hypervisor, (id, status), now, outbox)
+            }
+            status => {
+                if let Ok(status) = status {
+                    self.channels.note_open_slots(id, status.open_slots);
                 }
-                status => {
-                    if let Ok(status) = status {
-                        self.channels.note_open_slots(partition.id, status.open_slots);
-                    }
-                    partition.console.mark_unread();
-                    partition.console.feed(hypervisor, outbox);
-                }
+                partition.console.mark_unread();
+                partition.console.feed(hypervisor, outbox);
             }
         }
     }
 
+    /// Does a little of what goes on without a request.
+    pub(crate) fn keep_going(
+        &mut self,
+        hypervisor: &mut impl Hypervisor<Ring = R>,
+        now: Duration,
+        outbox: &mut Outbox,
+    ) -> Next {
+        (self.watch_faults(hypervisor, now))
+            .min(self.watch_heartbeats(hypervisor, now))
+            .min(self.watch_calls(hypervisor, now))
+            .min(self.reap(hypervisor, now, outbox))
+            .min(self.restart_one(hypervisor, now))
+    }
+
     /// Collects faults if that is due, and any partition has a device.
-    pub(crate) fn watch_faults(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
+    fn watch_faults(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
         if !self.estate.reserve.any_device_is_held() {
             return Next::Idle;
         }
@@ -113,36 +173,11 @@ impl<'a, R: Ring> Roster<'a, R> {
         Next::At(self.collect_at)
     }
 
-    /// Works on the restart that has been due for longest, if any is. A partition stays stopped
-    /// while an operation on it has its turn.
-    pub(crate) fn restart_one(
-        &mut self,
-        hypervisor: &mut impl Hypervisor<Ring = R>,
-        now: Duration,
-    ) -> Next {
-        let waiting = self.stopped.iter().map(PartitionId).filter_map(|id| {
-            let Some(due) = self.partitions.get(id).and_then(Partition::restart_at) else {
-                self.stopped.remove(id.0);
-                return None;
-            };
-            (!self.operations.is_busy(self.partitions[id].name.as_str())).then_some((due, id))
-        });
-        match waiting.min() {
-            Some((due, id)) if due <= now => {
-                let Self { partitions, channels, gates, estate, .. } = self;
-                partitions[id].restart(hypervisor, channels, gates, estate, now);
-                Next::Now
-            }
-            other => Next::at(other.map(|(due, _)| due)),
-        }
-    }
-
     /// Gives each partition in turn a share of the link, until the outbox is full. The next round
     /// carries on from there.
     pub(crate) fn relay(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        chunk: &mut Chunk,
         now: Duration,
         outbox: &mut Outbox,
     ) -> Next {
@@ -155,8 +190,10 @@ impl<'a, R: Ring> Roster<'a, R> {
             }
             self.turn = id + 1;
             let mut stays = false;
-            if let Some(partition) = self.partitions.get_mut(PartitionId(id)) {
-                let more = partition.console.send(hypervisor, chunk, outbox);
+            if let Some(partition) =
+                self.partitions.get_mut(PartitionId(id)).filter(|it| it.fate != Fate::Unborn)
+            {
+                let more = partition.console.send(hypervisor, &mut self.chunk, outbox);
                 next = next.min(Next::now_if(more));
                 if let Some(agent) = &mut partition.agent {
                     next = next.min(agent.relay(now, outbox));

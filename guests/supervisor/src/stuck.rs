@@ -6,7 +6,8 @@
 
 use crate::roster::Roster;
 use crate::{Hypervisor, Next, Ring};
-use alloc::{collections::BTreeMap, vec::Vec};
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
 use cloison_abi::status::{Activity, PartitionState};
 use cloison_abi::{CpuId, PartitionId};
 use core::time::Duration;
@@ -37,15 +38,16 @@ impl Watch {
 impl<R: Ring> Roster<'_, R> {
     /// Looks at the partitions that call gates, if that is due.
     pub(crate) fn watch_calls(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
-        let Self { partitions, gates, channels, watch, .. } = self;
-        if gates.0.is_empty() {
+        let Self { partitions, gates, channels, journal, watch, .. } = self;
+        if gates.all.is_empty() {
             return Next::Idle;
         } else if now < watch.due {
             return Next::At(watch.due);
         }
         watch.due = now + PERIOD;
-        for partition in partitions.iter().filter(|partition| partition.is_running()) {
-            let is_stopping = gates.has_caller(partition.id)
+        for partition in BTreeSet::from_iter(gates.callers()).into_iter().map(|id| &partitions[id])
+        {
+            let is_stopping = partition.is_running()
                 && hypervisor
                     .partition(partition.id)
                     .is_ok_and(|status| status.state == PartitionState::Stopping as u32);
@@ -59,7 +61,12 @@ impl<R: Ring> Roster<'_, R> {
                     && status.sample.sequence != stale
                     && status.sample.activity == Activity::InGate as u32
                 {
-                    gates.poison(hypervisor, channels, status.gate, partition.id);
+                    gates.poison(
+                        hypervisor,
+                        (channels, journal),
+                        status.gate,
+                        partition.name.as_str(),
+                    );
                 }
             }
             for &cpu in

@@ -1,34 +1,39 @@
 //! The supervisor's loop, one step at a time.
 //!
 //! Each step does a bounded share of every kind of work, so none can starve another. Before a hello,
-//! nothing but replies is sent.
+//! nothing is sent but replies, and the news that the supervisor has been started again.
 
-use crate::boot::{Boot, Progress};
-use crate::console::Chunk;
+use crate::create::{Creation, Progress};
 use crate::devices::Catalog;
-use crate::outbox::{Outbox, failure, refused};
+use crate::outbox::{Outbox, abridge, failure, refused};
+use crate::platform::refusal;
 use crate::requests::{Answer, unknown_request};
 use crate::roster::Roster;
 use crate::sampling::Sampling;
 use crate::{Hypervisor, Link, Next, ledger};
 use alloc::{boxed::Box, format, string::String, vec, vec::Vec};
+use cloison_abi::hypercall;
 use cloison_bundle::Bundle;
 use cloison_protocol::{
     DecodeError, Deframer, Error, ErrorKind, Event, Reply, Request, RequestId, VERSION,
 };
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 /// How long console output gathers before it is read. A guest writes it byte by byte.
 const BATCH: Duration = Duration::from_millis(4);
 /// The most bytes of requests in one step.
 const INPUT_SIZE: usize = 256;
-/// A failed boot reports at most this many messages of this many characters, which fits a frame.
-const MAX_PROBLEMS: usize = 24;
-const MAX_PROBLEM_LEN: usize = 600;
+/// How often a supervisor that has been started again says so, until a client says hello.
+const CALL_PERIOD: Duration = Duration::from_secs(1);
+/// After this, or after a hello, it counts as working, and its earlier crashes are forgiven.
+const PROBATION: Duration = Duration::from_secs(10);
 
-enum Phase<'a, R> {
-    Booting(Boot<'a, R>),
-    Up(Box<Roster<'a, R>>),
+enum Phase<'a> {
+    /// What a crash has left of an earlier boot is being destroyed.
+    Clearing,
+    Booting(Box<Creation<'a>>),
+    Up,
     Failed(Vec<String>),
 }
 
@@ -36,41 +41,61 @@ enum Phase<'a, R> {
 pub struct Supervisor<'a, H: Hypervisor, L> {
     hypervisor: H,
     link: L,
-    phase: Phase<'a, H::Ring>,
-    catalog: Catalog,
+    phase: Phase<'a>,
+    /// There is one unless the bundle, the ledger or the journal is unusable.
+    roster: Option<Box<Roster<'a, H::Ring>>>,
     session: Option<u64>,
     deframer: Deframer,
     outbox: Outbox,
     sampling: Sampling,
     /// When to look into the hypervisor's event.
     scan_at: Option<Duration>,
-    chunk: Box<Chunk>,
+    /// When to say again that it has recovered.
+    call_at: Option<Duration>,
+    probation_ends: Option<Duration>,
+    /// The steps that are left until a crash that a client has asked for.
+    crash_in: Option<u32>,
 }
 
 impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
-    /// Plans the system in `bundle`, and leaves the rest to the steps. A bundle that could not be
-    /// read is reported like any other failure. `now` is from the [machine's clock](crate::Elastic::now).
+    /// Takes up what an earlier supervisor has left, and leaves the rest to the steps. A bundle that
+    /// could not be read is reported like any other failure. `now` is from the
+    /// [machine's clock](crate::Elastic::now).
     pub fn new(
         mut hypervisor: H,
         link: L,
         bundle: Result<&'a Bundle, &cloison_bundle::Error>,
         now: Duration,
     ) -> Self {
-        let mut catalog = Catalog::default();
-        let boot = bundle
-            .map_err(|error| vec![format!("{error}")])
-            .and_then(|bundle| Boot::new(&mut hypervisor, bundle, &mut catalog, now));
+        let is_restarted = hypervisor.switchboard().restarts.load(Relaxed) != 0;
+        let roster = bundle.map_err(|error| format!("{error}")).and_then(|bundle| {
+            Roster::recover(&mut hypervisor, bundle).map_err(|error| match error {
+                hypercall::Error::Exhausted => {
+                    "The machine has no memory left after the hypervisor, the supervisor and the \
+                     images. Give it more."
+                        .into()
+                }
+                _ => refusal("describe", "the machine")(error),
+            })
+        });
+        let phase = match &roster {
+            Ok(roster) if roster.has_booted() => Phase::Up,
+            Ok(_) => Phase::Clearing,
+            Err(problem) => Phase::Failed(abridge(vec![problem.clone()])),
+        };
         Self {
-            phase: boot.map_or_else(failed, Phase::Booting),
             hypervisor,
             link,
-            catalog,
+            phase,
+            roster: roster.ok().map(Box::new),
             session: None,
             deframer: Deframer::new(),
             outbox: Outbox::default(),
             sampling: Sampling::default(),
-            scan_at: None,
-            chunk: Box::new([0; _]),
+            scan_at: is_restarted.then_some(now),
+            call_at: is_restarted.then_some(now),
+            probation_ends: is_restarted.then_some(now + PROBATION),
+            crash_in: None,
         }
     }
 
@@ -85,57 +110,85 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
     }
 
     /// Does a little of what is due. Call it again as the result says, and after any interrupt.
+    ///
+    /// # Panics
+    ///
+    /// When a client has asked for that, in order to try the recovery.
     pub fn step(&mut self, now: Duration) -> Next {
-        let served = match &mut self.phase {
-            Phase::Up(roster) => roster.serve(&mut self.hypervisor, now),
-            _ => Next::Idle,
-        };
+        let served =
+            self.roster.as_mut().map_or(Next::Idle, |it| it.serve(&mut self.hypervisor, now));
         let heard = self.outbox.has_room_for_replies() && self.listen(now);
-        let mut next = Next::now_if(heard).min(served).min(self.boot(now));
+        let mut next =
+            Next::now_if(heard).min(served).min(self.boot(now)).min(self.convalesce(now));
         let scan = self.scan_at.take_if(|due| *due <= now).is_some();
 
-        if let Phase::Up(roster) = &mut self.phase {
-            let (hypervisor, outbox) = (&mut self.hypervisor, &mut self.outbox);
+        let (hypervisor, outbox, is_up) =
+            (&mut self.hypervisor, &mut self.outbox, matches!(self.phase, Phase::Up));
+        if let Some(roster) = &mut self.roster {
             if scan {
                 roster.scan(hypervisor, now, outbox);
             }
             next = next.min(roster.operate(hypervisor, now, outbox));
-            next = next.min(roster.watch_faults(hypervisor, now));
-            next = next.min(roster.channels.follow(hypervisor, &mut roster.estate.reserve, now));
-            next = next.min(roster.watch_calls(hypervisor, now));
-            next = next.min(roster.restart_one(hypervisor, now));
-            next = next.min(roster.gates.poll(hypervisor, now));
+            next = next.min(roster.keep_going(hypervisor, now, outbox));
             next = next.min(self.sampling.poll(hypervisor, now, outbox));
             // With a full outbox, the link's interrupt brings the next turn.
-            if self.session.is_some() && outbox.has_room_for_output() {
-                next = next.min(roster.relay(hypervisor, &mut self.chunk, now, outbox));
+            if is_up && outbox.has_session && outbox.has_room_for_output() {
+                next = next.min(roster.relay(hypervisor, now, outbox));
             }
         }
-        next =
-            next.min(Next::at(self.scan_at)).min(Next::now_if(self.outbox.flush(&mut self.link)));
-        match &mut self.phase {
-            Phase::Up(roster) if next != Next::Now => {
-                next.min(roster.tidy(&mut self.hypervisor, now))
-            }
+        next = next.min(Next::at(self.scan_at)).min(Next::now_if(outbox.flush(&mut self.link)));
+        if let Some(steps) = &mut self.crash_in {
+            *steps = steps.checked_sub(1).expect("a client has asked the supervisor to crash");
+        }
+        match &mut self.roster {
+            Some(roster) if is_up && next != Next::Now => next.min(roster.tidy(hypervisor, now)),
             _ => next,
         }
     }
 
     fn boot(&mut self, now: Duration) -> Next {
-        let Phase::Booting(boot) = &mut self.phase else { return Next::Idle };
-        self.phase = match boot.step(&mut self.hypervisor, now) {
-            Ok(Progress::Unfinished(next)) => return next,
-            Ok(Progress::Started(roster)) => Phase::Up(roster),
-            Err(message) => failed(vec![message]),
+        let (Some(roster), hypervisor) = (&mut self.roster, &mut self.hypervisor) else {
+            return Next::Idle;
+        };
+        self.phase = match &mut self.phase {
+            Phase::Clearing if roster.is_tidy() => match Creation::boot(hypervisor, roster) {
+                Ok(creation) => Phase::Booting(creation.into()),
+                Err(refusal) => Phase::Failed(abridge(refusal.problems)),
+            },
+            Phase::Booting(creation) => match creation.step(hypervisor, roster, now) {
+                Progress::Unfinished(next) => return next,
+                Progress::Started => Phase::Up,
+                Progress::Undone(problem) => Phase::Failed(abridge(vec![problem])),
+            },
+            _ => return Next::Idle,
         };
         self.report_boot();
         Next::Now
     }
 
+    /// Does what is left to a supervisor that has been started again.
+    fn convalesce(&mut self, now: Duration) -> Next {
+        let switchboard = self.hypervisor.switchboard();
+        if self.session.is_some() {
+            self.call_at = None;
+        }
+        if self.probation_ends.take_if(|due| *due <= now || self.session.is_some()).is_some() {
+            switchboard.stumbles.store(0, Relaxed);
+        }
+        if let Some(due) = self.call_at.as_mut().filter(|due| **due <= now) {
+            *due = now + CALL_PERIOD;
+            if self.outbox.has_room_for_output() {
+                self.outbox
+                    .event(Event::Recovered { restarts: switchboard.restarts.load(Relaxed) });
+            }
+        }
+        Next::at(self.call_at).min(Next::at(self.probation_ends))
+    }
+
     fn report_boot(&mut self) {
         match (&self.phase, self.session) {
-            (Phase::Booting(_), _) | (_, None) => {}
-            (Phase::Up(_), _) => self.outbox.event(Event::Booted),
+            (Phase::Clearing | Phase::Booting(_), _) | (_, None) => {}
+            (Phase::Up, _) => self.outbox.event(Event::Booted),
             (Phase::Failed(messages), _) => {
                 self.outbox.event(Event::BootFailed { messages: messages.clone() })
             }
@@ -167,11 +220,12 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
         let is_new = self.session.replace(session) != Some(session);
         if is_new {
             (self.outbox, self.sampling) = Default::default();
+            self.outbox.has_session = true;
         }
         self.outbox.reply(id, Ok(Reply::Hello { version: VERSION, session }));
         if is_new {
             self.report_boot();
-            if let Phase::Up(roster) = &mut self.phase {
+            if let Some(roster) = &mut self.roster {
                 roster.new_session();
             }
         }
@@ -183,38 +237,38 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
             // At worst, the answer lacks the faults of the last moments.
             let _ = hypervisor.collect_faults();
         }
-        match (&mut self.phase, request) {
-            (phase, Request::Devices { first }) => {
-                let reserve =
-                    if let Phase::Up(roster) = phase { Some(&roster.estate.reserve) } else { None };
-                let devices = self.catalog.list(hypervisor, first, reserve);
+        match (&self.phase, &mut self.roster, request) {
+            (_, roster, Request::Devices { first }) => {
+                let devices = match roster {
+                    Some(roster) => {
+                        roster.catalog.list(hypervisor, first, Some(&roster.estate.reserve))
+                    }
+                    None => Catalog::default().list(hypervisor, first, None),
+                };
                 Ok(Answer::Now(Reply::Devices(devices.map_err(refused)?)))
             }
-            (_, Request::Machine) => {
+            (.., Request::Machine) => {
                 Ok(Answer::Now(Reply::Machine(ledger::machine(hypervisor).map_err(refused)?)))
             }
-            (_, Request::Exec { .. }) if self.session.is_none() => Err(failure(
+            (.., Request::CrashSupervisor { steps }) => {
+                self.crash_in = Some(steps);
+                Ok(Answer::Now(Reply::Done))
+            }
+            (.., Request::Exec { .. }) if self.session.is_none() => Err(failure(
                 ErrorKind::Invalid,
                 "A command's output needs a session. Say hello first.",
             )),
-            (Phase::Up(roster), request) => {
+            (Phase::Up, Some(roster), request) => {
                 roster.answer(hypervisor, (id, request), now, &mut self.sampling, &mut self.outbox)
             }
-            (Phase::Booting(_), _) => Err(failure(
-                ErrorKind::NotBooted,
-                "The partitions are still being loaded. Try again.",
-            )),
-            (Phase::Failed(messages), _) => Err(failure(
+            (Phase::Failed(messages), ..) => Err(failure(
                 ErrorKind::NotBooted,
                 format!("The boot failed. {}", messages.join(" ")),
             )),
+            _ => Err(failure(
+                ErrorKind::NotBooted,
+                "The partitions are still being loaded. Try again.",
+            )),
         }
     }
-}
-
-fn failed<'a, R>(problems: Vec<String>) -> Phase<'a, R> {
-    let shown = problems.iter().take(MAX_PROBLEMS).map(|text| format!("{text:.MAX_PROBLEM_LEN$}"));
-    let hidden = problems.len().saturating_sub(MAX_PROBLEMS);
-    let rest = (hidden != 0).then(|| format!("There are {hidden} more problems."));
-    Phase::Failed(shown.chain(rest).collect())
 }

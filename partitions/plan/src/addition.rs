@@ -87,7 +87,7 @@ impl System {
     }
 
     /// What the machine's partitions have against it.
-    fn clashes(&self, running: &impl Running) -> Vec<Error> {
+    pub fn clashes(&self, running: &impl Running) -> Vec<Error> {
         let mut errors = Vec::new();
         for (index, Partition { name, .. }) in self.partitions.iter().enumerate() {
             errors.extend(running.partition(name).map(|_| {

@@ -2,90 +2,87 @@
 //!
 //! An end is told `Open` only after it has been attached. It is detached only if it has been told
 //! `Closing` and has then still been seen closed: a guest writes OPEN and then reads its directory,
-//! so one of the two sees what the other wrote, and a guest that sees `Open` keeps the pages.
+//! so one of the two sees what the other wrote, and a guest that sees `Open` keeps the pages. The
+//! journal has an end as open from before it is told so until just before it is detached.
 //!
 //! A step works on one channel and cleans at most one block, and the channels take turns. A channel
 //! holds at most its own size, so a guest gains nothing by opening and closing in a loop.
 
-use super::{Backing, Channels, End};
+use super::{Backing, Channel, Channels, End, Key};
+use crate::Hypervisor;
+use crate::journal::Journal;
 use crate::reserve::Reserve;
-use crate::{Hypervisor, Next};
 use alloc::vec::Vec;
 use cloison_abi::channel::{Kind, State};
 use cloison_abi::hypercall::Error;
 use cloison_abi::{BLOCK_SIZE, PartitionId};
-use core::time::Duration;
-
-/// How often to ask whether an end's CPUs have let go of the pages.
-const POLL: Duration = Duration::from_millis(1);
 
 impl Channels {
     /// Takes note of the slots that a running partition has open.
     pub(crate) fn note_open_slots(&mut self, partition: PartitionId, slots: u64) {
-        self.ends_of(partition).for_each(|end| end.wanted = slots >> end.slot & 1 != 0);
+        self.update(partition, |end| end.wanted = !end.hidden && slots >> end.slot & 1 != 0);
     }
 
     /// Whether a partition has been taken out of all its on-demand channels.
     pub(crate) fn has_left_all(&self, partition: PartitionId) -> bool {
-        let ends = self.all.iter().filter(|it| it.kind == Kind::OnDemand).flat_map(|it| &it.ends);
-        ends.filter(|end| end.partition == partition).all(|end| end.state == State::Closed)
+        let channels = self.shared_with(partition).filter(|it| it.role.kind == Kind::OnDemand);
+        channels.filter_map(|it| it.end_of(partition)).all(|end| end.state == State::Closed)
     }
 
-    /// Brings the next channel that is not as its ends want it a step closer to that.
-    pub(crate) fn follow(
+    /// Brings a channel a step closer to how its ends want it.
+    pub(super) fn follow_ends(
         &mut self,
         hypervisor: &mut impl Hypervisor,
         reserve: &mut Reserve,
-        now: Duration,
-    ) -> Next {
-        let count = self.all.len();
-        let mut round = (0..count).map(|step| (self.turn + step) % count);
-        let Some(index) = round.find(|&index| self.is_unsettled(index)) else { return Next::Idle };
-        self.turn = index + 1;
-
-        let states = |this: &Self| Vec::from_iter(this.all[index].ends.iter().map(|end| end.state));
+        journal: &mut Journal,
+        key: Key,
+    ) {
+        let states = |this: &Self| Vec::from_iter(this[key].ends.iter().map(|end| end.state));
         let before = states(self);
-        (0..before.len()).for_each(|position| self.let_go(hypervisor, index, position));
-        self.release(hypervisor, reserve, index);
-        self.admit(hypervisor, reserve, index);
-        if states(self) != before {
-            self.tell(hypervisor, self.all[index].ends.iter());
+        (0..before.len()).for_each(|index| self.let_go(hypervisor, journal, key, index));
+        let id = self[key].id();
+        self[key].release(hypervisor, reserve);
+        self[key].provide(hypervisor, reserve);
+        if self[key].id() != id {
+            self.commit(journal, key);
         }
-
-        let waiting = (0..count).filter(|&index| self.is_unsettled(index));
-        let next = waiting.map(|index| {
-            let mut ends = self.all[index].ends.iter();
-            let only_flushes = ends.all(|end| end.is_settled() || end.state == State::Closing);
-            if only_flushes { Next::At(now + POLL) } else { Next::Now }
-        });
-        next.min().unwrap_or(Next::Idle)
+        self[key].admit(hypervisor);
+        if states(self) != before {
+            self.commit(journal, key);
+            self.tell(hypervisor, self[key].ends.iter());
+        }
     }
 
-    fn is_unsettled(&self, index: usize) -> bool {
-        let channel = &self.all[index];
-        channel.kind == Kind::OnDemand
-            && (matches!(channel.backing, Backing::Cleaning(..))
-                || !channel.ends.iter().all(End::is_settled))
+    fn commit(&self, journal: &mut Journal, key: Key) {
+        self.save(journal, key);
+        journal.commit();
     }
 
     /// Detaches an end if it has closed the channel, or stopped.
-    fn let_go(&mut self, hypervisor: &mut impl Hypervisor, index: usize, position: usize) {
-        let End { partition, slot, offset, state, wanted, running, .. } =
-            self.all[index].ends[position];
+    fn let_go(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        journal: &mut Journal,
+        key: Key,
+        index: usize,
+    ) {
+        let End { partition, slot, offset, state, wanted, running, .. } = self[key].ends[index];
         if state == State::Open && !wanted {
-            self.all[index].ends[position].state = State::Closing;
+            self[key].ends[index].state = State::Closing;
             let status = self.publish(hypervisor, partition).and(hypervisor.partition(partition));
             if running && !status.is_ok_and(|status| status.open_slots >> slot & 1 == 0) {
-                let end = &mut self.all[index].ends[position];
+                let end = &mut self[key].ends[index];
                 (end.state, end.wanted) = (State::Open, true);
-                self.tell(hypervisor, self.all[index].ends[position..=position].iter());
+                self.tell(hypervisor, self[key].ends[index..=index].iter());
+            } else {
+                self.commit(journal, key);
             }
         }
-        let channel = &mut self.all[index];
-        let end = &mut channel.ends[position];
-        match (end.state, channel.backing) {
+        let id = self[key].id();
+        let end = &mut self[key].ends[index];
+        match (end.state, id) {
             (State::NoMemory, _) if !end.wanted => end.state = State::Closed,
-            (State::Closing, Backing::Made(id))
+            (State::Closing, Some(id))
                 if hypervisor.detach_channel(id, partition, slot, offset).is_ok() =>
             {
                 (end.state, end.left) = (State::Closed, true);
@@ -93,72 +90,65 @@ impl Channels {
             _ => {}
         }
     }
+}
 
+impl Channel {
     /// Gives up memory that nobody has or waits for.
-    fn release(&mut self, hypervisor: &mut impl Hypervisor, reserve: &mut Reserve, index: usize) {
-        let channel = &mut self.all[index];
-        let released = match channel.backing {
-            Backing::Made(id) if !channel.ends.iter().any(End::is_attached) => {
-                hypervisor.destroy_channel(id).is_ok()
+    fn release(&mut self, hypervisor: &mut impl Hypervisor, reserve: &mut Reserve) {
+        let memory = match self.backing {
+            Backing::Made(id, memory)
+                if !self.ends.iter().any(End::is_attached)
+                    && hypervisor.destroy_channel(id).is_ok() =>
+            {
+                memory
             }
-            Backing::Cleaning(..) => !channel.ends.iter().any(End::is_waiting),
-            _ => false,
+            Backing::Cleaning(memory, _) if !self.ends.iter().any(End::is_waiting) => memory,
+            _ => return,
         };
-        if released {
-            channel.taken.take().into_iter().for_each(|extent| reserve.return_memory(extent));
-            channel.backing = Backing::None;
-            channel.ends.iter_mut().for_each(|end| end.left = false);
-        }
+        reserve.return_memory(memory);
+        self.backing = Backing::None;
+        self.ends.iter_mut().for_each(|end| end.left = false);
     }
 
-    /// Attaches the ends that wait, once there is clean memory.
-    fn admit(&mut self, hypervisor: &mut impl Hypervisor, reserve: &mut Reserve, index: usize) {
-        if !self.all[index].ends.iter().any(End::is_waiting) {
+    /// Takes its memory to the next stage, if an end waits. After a failure it has none.
+    fn provide(&mut self, hypervisor: &mut impl Hypervisor, reserve: &mut Reserve) {
+        if !self.ends.iter().any(End::is_waiting) {
             return;
         }
-        let backing = self.provide(hypervisor, reserve, index).unwrap_or(Backing::None);
-        let channel = &mut self.all[index];
-        if let Some(extent) = channel.taken.take_if(|_| matches!(backing, Backing::None)) {
-            reserve.return_memory(extent);
+        let next = match self.backing {
+            Backing::None => {
+                let size = self.size.next_multiple_of(BLOCK_SIZE);
+                let taken = reserve.take_contiguous(size).ok_or(Error::Exhausted);
+                taken.map(|(it, dirty)| {
+                    Backing::Cleaning(it, if dirty.is_empty() { size } else { 0 })
+                })
+            }
+            Backing::Cleaning(memory, clean) if clean < memory.size => hypervisor
+                .clean_memory(memory.start + clean)
+                .map(|()| Backing::Cleaning(memory, clean + BLOCK_SIZE)),
+            Backing::Cleaning(memory, _) => hypervisor
+                .create_channel(memory.start, self.size)
+                .map(|id| Backing::Made(id, memory)),
+            made @ Backing::Made(..) => Ok(made),
+        };
+        if let (Err(_), Backing::Cleaning(memory, _)) = (next, self.backing) {
+            reserve.return_memory(memory);
         }
-        channel.backing = backing;
-        for end in channel.ends.iter_mut().filter(|end| end.is_waiting()) {
-            let attached = match backing {
+        self.backing = next.unwrap_or(Backing::None);
+    }
+
+    /// Attaches the ends that wait, or tells them that there is no memory.
+    fn admit(&mut self, hypervisor: &mut impl Hypervisor) {
+        for end in self.ends.iter_mut().filter(|end| end.is_waiting()) {
+            let attached = match self.backing {
                 Backing::None => false,
                 Backing::Cleaning(..) => return,
-                Backing::Made(id) => {
+                Backing::Made(id, _) => {
                     hypervisor.attach_channel(id, end.partition, end.slot, end.offset).is_ok()
                 }
             };
             end.state = if attached { State::Open } else { State::NoMemory };
             end.left &= !attached;
-        }
-        self.release(hypervisor, reserve, index);
-    }
-
-    /// The next stage of a channel's memory.
-    fn provide(
-        &mut self,
-        hypervisor: &mut impl Hypervisor,
-        reserve: &mut Reserve,
-        index: usize,
-    ) -> Result<Backing, Error> {
-        let channel = &mut self.all[index];
-        match channel.backing {
-            Backing::None => {
-                let size = channel.size.next_multiple_of(BLOCK_SIZE);
-                let (extent, dirty) = reserve.take_contiguous(size).ok_or(Error::Exhausted)?;
-                channel.taken = Some(extent);
-                Ok(Backing::Cleaning(extent, if dirty.is_empty() { size } else { 0 }))
-            }
-            Backing::Cleaning(extent, clean) if clean < extent.size => {
-                hypervisor.clean_memory(extent.start + clean)?;
-                Ok(Backing::Cleaning(extent, clean + BLOCK_SIZE))
-            }
-            Backing::Cleaning(extent, _) => {
-                hypervisor.create_channel(extent.start, channel.size).map(Backing::Made)
-            }
-            made @ Backing::Made(_) => Ok(made),
         }
     }
 }
@@ -168,7 +158,7 @@ impl End {
         self.wanted && self.state == State::Closed
     }
 
-    fn is_settled(&self) -> bool {
+    pub(super) fn is_settled(&self) -> bool {
         self.state != State::Closing && self.wanted == (self.state != State::Closed)
     }
 }

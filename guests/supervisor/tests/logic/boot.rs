@@ -9,7 +9,7 @@ use cloison_protocol::{ErrorKind, Event, Reply, Request, RequestId, State, VERSI
 fn problems(mut rig: Rig) -> Vec<String> {
     rig.hello(1);
     let running = PartitionState::Running as u32;
-    assert!(rig.machine().guests.iter().all(|guest| guest.status.state != running));
+    assert!(rig.machine().guests[1..].iter().all(|guest| guest.status.state != running));
     assert_eq!(rig.ask(Request::List).unwrap_err().kind, ErrorKind::NotBooted);
     let [Event::BootFailed { messages }] = &rig.events[..] else { panic!("{:?}", rig.events) };
     messages.clone()
@@ -20,7 +20,7 @@ fn all_are_loaded_before_any_starts() {
     let rig = Rig::unattended(&system());
     let mut log = rig.machine().log.clone();
     log.dedup();
-    assert_eq!(log, ["attach", "window", "start"]);
+    assert_eq!(log, ["attach", "window", "attach", "start"]);
     for name in ["a", "b", "c"] {
         let guest = rig.guest(name);
         assert_eq!((guest.memory, &guest.starts[..]), (8 * MIB, &[GuestPhys(ENTRY as u64)][..]));
@@ -38,7 +38,7 @@ fn only_what_is_assigned_is_cleaned() {
     assert_eq!(rig.machine().cpus[5].ownership, owned(Standing::Dirty, 0));
     let Ok(Reply::Machine(machine)) = rig.ask(Request::Machine) else { panic!() };
     assert_eq!((machine.vendor, machine.x2apic, machine.cpus), (Vendor::Svm, false, 6));
-    assert_eq!((machine.memory, machine.memory_free), (31 * BLOCK_SIZE, 15 * BLOCK_SIZE));
+    assert_eq!((machine.memory, machine.memory_free), (31 * BLOCK_SIZE, 13 * BLOCK_SIZE));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A machine in memory. It holds the supervisor to the rules of the ABI.
 
+use crate::fake_annex;
 use crate::fake_devices::Device;
 use crate::fake_sharing::{Channel, Gate};
 use cloison_abi::channel::{Directory, Entry};
@@ -10,10 +11,10 @@ use cloison_abi::{
     ApicId, BLOCK_SIZE, ChannelId, CpuId, DeviceId, GuestPhys, HostPhys, Name, PartitionId,
 };
 use cloison_abi::{GateId, gate::Definition};
-use cloison_supervisor::{Broken, Hypervisor, Link, Ring};
+use cloison_supervisor::{Annex, Broken, Hypervisor, Link, Ring};
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
+use std::{rc::Rc, sync::atomic::AtomicU64};
 use zerocopy::FromZeros;
 
 pub const BLOCK: usize = 2 << 20;
@@ -58,12 +59,14 @@ pub struct Machine {
     pub collections: usize,
     /// By the supervisor's slot.
     pub rings: BTreeMap<usize, Pipes>,
+    pub annex: fake_annex::State,
     pub event: bool,
     pub elastic: crate::fake_elastic::State,
     pub console_reads: usize,
     /// The kinds of call that matter for order, as they were made.
     pub log: Vec<&'static str>,
     /// Faults to inject.
+    pub fuse: Option<crate::faulty::Fuse>,
     pub deaf_cpu: Option<CpuId>,
     pub unstartable: Option<PartitionId>,
     pub to_supervisor: VecDeque<u8>,
@@ -82,10 +85,12 @@ impl Machine {
         let dirty = owned(Standing::Dirty, 0);
         let cpu =
             |n| CpuStatus { apic_id: ApicId(2 * n), ownership: dirty, ..CpuStatus::new_zeroed() };
+        let running =
+            PartitionStatus { state: PartitionState::Running as u32, ..Default::default() };
         let mut machine = Self {
             cpus: (0..cpus).map(cpu).collect(),
             blocks: vec![dirty; blocks],
-            guests: vec![Guest::default()],
+            guests: vec![Guest { status: running, ..Guest::default() }],
             link_room: usize::MAX,
             ..Self::default()
         };
@@ -105,6 +110,15 @@ impl Machine {
 
     pub fn guest(&mut self, id: PartitionId) -> &mut Guest {
         &mut self.guests[usize::from(id.0)]
+    }
+
+    fn is_in_call(&self, id: PartitionId) -> bool {
+        let owner = |cpu: &CpuId| self.cpus[usize::from(cpu.0)].ownership;
+        self.calls.keys().any(|cpu| owner(cpu) == owned(Standing::Partition, id.0))
+    }
+
+    fn gate(&mut self, id: GateId) -> Result<&mut Gate, Error> {
+        self.gates.get_mut(usize::from(id.0)).filter(|gate| gate.exists).ok_or(Error::NotFound)
     }
 
     pub fn channel(&mut self, id: ChannelId) -> &mut Channel {
@@ -173,7 +187,13 @@ impl Hypervisor for Fake {
     }
 
     fn partition(&mut self, id: PartitionId) -> Result<PartitionStatus, Error> {
-        Ok(self.get().guest(id).status)
+        let mut machine = self.get();
+        let is_in_call = machine.is_in_call(id);
+        let guest = machine.guests.get_mut(usize::from(id.0)).ok_or(Error::NotFound)?;
+        if guest.status.state == PartitionState::Stopping as u32 && !is_in_call {
+            guest.status.state = PartitionState::Stopped as u32;
+        }
+        Ok(guest.status)
     }
 
     fn sample_cpu(&mut self, cpu: CpuId) -> Result<(), Error> {
@@ -211,8 +231,11 @@ impl Hypervisor for Fake {
         let status =
             PartitionStatus { state: PartitionState::Stopped as u32, ..Default::default() };
         let guests = &mut self.get().guests;
-        guests.push(Guest { name, status, ..Guest::default() });
-        Ok(PartitionId((guests.len() - 1).try_into().unwrap()))
+        let vacant = guests.iter().position(|it| it.status.state == PartitionState::Vacant as u32);
+        let slot = vacant.unwrap_or(guests.len());
+        guests.resize_with(guests.len().max(slot + 1), Guest::default);
+        guests[slot] = Guest { name, status, ..Guest::default() };
+        Ok(PartitionId(slot.try_into().unwrap()))
     }
 
     fn assign_cpu(&mut self, id: PartitionId, cpu: CpuId) -> Result<(), Error> {
@@ -251,7 +274,13 @@ impl Hypervisor for Fake {
     }
 
     fn stop(&mut self, id: PartitionId) -> Result<(), Error> {
-        self.get().guest(id).status.state = PartitionState::Stopped as u32;
+        let mut machine = self.get();
+        let status = &mut machine.guest(id).status;
+        if status.state == PartitionState::Running as u32 {
+            status.stop_reason = StopReason::Requested as u16;
+            status.state = PartitionState::Stopping as u32;
+            machine.event = true;
+        }
         Ok(())
     }
 
@@ -272,6 +301,9 @@ impl Hypervisor for Fake {
     ) -> Result<(), Error> {
         assert!(offset != 0 && offset.is_multiple_of(BLOCK_SIZE));
         self.get().log.push("attach");
+        for (&other, &(taken, at)) in self.get().channels.values().flat_map(|it| &it.ends) {
+            assert!(other != id || taken != slot && at != offset);
+        }
         assert_eq!(self.get().channel(channel).ends.insert(id, (slot, offset)), None);
         Ok(())
     }
@@ -286,7 +318,8 @@ impl Hypervisor for Fake {
         let mut machine = self.get();
         machine.log.push("detach");
         let channel = machine.channel(channel);
-        assert_eq!(channel.ends[&id], (slot, offset));
+        let Some(&place) = channel.ends.get(&id) else { return Ok(()) };
+        assert_eq!(place, (slot, offset));
         channel.flushing ^= true;
         if channel.flushing { Err(Error::Busy) } else { Ok(_ = channel.ends.remove(&id)) }
     }
@@ -294,6 +327,10 @@ impl Hypervisor for Fake {
     fn destroy_channel(&mut self, id: ChannelId) -> Result<(), Error> {
         let mut machine = self.get();
         machine.log.push("destroy");
+        for Gate { definition, grants, .. } in machine.gates.iter().filter(|gate| gate.exists) {
+            assert!(![definition.image, definition.state].contains(&id));
+            assert!(grants.values().all(|grant| grant.1 != id));
+        }
         assert!(machine.channels.remove(&id).unwrap().ends.is_empty());
         let blocks = machine.blocks.iter_mut().filter(|it| **it == owned(Standing::Channel, id.0));
         blocks.for_each(|block| *block = owned(Standing::Dirty, 0));
@@ -316,8 +353,26 @@ impl Hypervisor for Fake {
     fn create_gate(&mut self, &definition: &Definition) -> Result<GateId, Error> {
         let mut machine = self.get();
         assert!(machine.channel(definition.image).ends.is_empty());
-        machine.gates.push(Gate { definition, grants: BTreeMap::new(), open: false, busy: 0 });
-        Ok(GateId((machine.gates.len() - 1).try_into().unwrap()))
+        let slot =
+            machine.gates.iter().position(|gate| !gate.exists).unwrap_or(machine.gates.len());
+        let gate = Gate { definition, grants: BTreeMap::new(), exists: true, open: false, busy: 0 };
+        match machine.gates.get_mut(slot) {
+            Some(vacant) => *vacant = gate,
+            None => machine.gates.push(gate),
+        }
+        Ok(GateId(slot.try_into().unwrap()))
+    }
+
+    fn set_gate_owner(&mut self, gate: GateId, owner: PartitionId) -> Result<(), Error> {
+        self.get().gate(gate).map(|gate| gate.definition.owner = owner)
+    }
+
+    fn remove_gate(&mut self, gate: GateId) -> Result<(), Error> {
+        let mut machine = self.get();
+        let gate = machine.gate(gate)?;
+        assert!(gate.grants.is_empty());
+        (gate.exists, gate.open) = (false, false);
+        Ok(())
     }
 
     fn grant_gate(
@@ -341,8 +396,8 @@ impl Hypervisor for Fake {
 
     fn close_gate(&mut self, id: GateId) -> Result<(), Error> {
         let mut machine = self.get();
-        machine.calls.retain(|_, gate| *gate != id);
-        let gate = &mut machine.gates[usize::from(id.0)];
+        machine.event |= machine.calls.extract_if(.., |_, gate| *gate == id).count() != 0;
+        let gate = machine.gate(id)?;
         (gate.open, gate.busy) = (false, gate.busy.saturating_sub(1));
         if gate.busy == 0 { Ok(()) } else { Err(Error::Busy) }
     }
@@ -456,6 +511,23 @@ impl Hypervisor for Fake {
     fn open_ring(&mut self, slot: usize, _: &Entry) -> Result<Self, Error> {
         self.get().rings.insert(slot, Pipes::default());
         Ok(Self { slot, ..Self::new(&self.machine) })
+    }
+
+    fn reopen_ring(&mut self, slot: usize, _: &Entry) -> Result<Self, Error> {
+        Ok(Self { slot, ..Self::new(&self.machine) })
+    }
+
+    fn annex(&mut self, address: GuestPhys, size: u64) -> Result<Annex, Error> {
+        Ok(self.get().lend(address, size))
+    }
+
+    fn keep(&mut self, _: GuestPhys, size: u64) -> Result<&'static [AtomicU64], Error> {
+        Ok(self.get().annex.keep(size))
+    }
+
+    fn unplug_own(&mut self, address: GuestPhys, size: u64) -> Result<(), Error> {
+        self.get().annex.discard(address, size);
+        cloison_supervisor::Elastic::unplug_memory(self, PartitionId::SUPERVISOR, address, size)
     }
 }
 

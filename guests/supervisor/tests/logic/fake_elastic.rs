@@ -26,6 +26,7 @@ pub fn switchboard() -> &'static Switchboard {
         kicks: Default::default(),
         waiting: Default::default(),
         restarts: 0.into(),
+        stumbles: 0.into(),
         accesses: std::array::from_fn(|_| Forwarded::default()),
     }))
 }

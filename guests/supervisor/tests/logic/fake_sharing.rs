@@ -30,6 +30,8 @@ pub struct Gate {
     pub definition: Definition,
     /// The slot, the buffer and the directness of each caller.
     pub grants: BTreeMap<PartitionId, (u8, ChannelId, bool)>,
+    /// It has not been destroyed.
+    pub exists: bool,
     pub open: bool,
     /// How many more times closing it gives `Busy`.
     pub busy: u32,

@@ -146,15 +146,16 @@ fn a_call_that_delays_a_stop_poisons_its_gate_until_the_owner_restarts() {
     assert_eq!(rig.machine().cpus[2].sample.sequence, 0, "a running partition is left alone");
 
     rig.guest("a").status.state = PartitionState::Stopping as u32;
+    rig.guest("a").status.stop_reason = StopReason::Reset as u16;
     rig.run(Duration::from_secs(2));
     assert!(rig.machine().gates[0].open);
     rig.run(Duration::from_secs(1));
-    assert_eq!(Vec::from_iter(rig.machine().gates.iter().map(|gate| gate.open)), [false, true]);
+    assert!(!rig.machine().gates[0].open);
 
-    rig.stop("a", StopReason::Reset);
     rig.settle();
     assert_eq!(report(&mut rig, "b")[0].state, GateState::Poisoned("a".into()));
     assert_eq!(entry(&rig, "a", "kv").state, State::Closed as u8);
+    assert!(rig.machine().gates[1].open);
     rig.stop("c", StopReason::Reset);
     rig.settle();
     assert_eq!(report(&mut rig, "b")[0].state, GateState::Open);

@@ -114,7 +114,7 @@ fn an_address_is_read_both_ways() {
         (5, Region::Ram, Owner::Hypervisor),
         (BLOCK_SIZE, Region::Ram, Owner::Supervisor),
         (first(owned(Standing::Partition, 2)) + 9, Region::Unmapped, Owner::Partition("b".into())),
-        (first(owned(Standing::Channel, 0)), Region::Ram, Owner::Channel("wire".into())),
+        (first(owned(Standing::Channel, 0)), Region::Unmapped, Owner::Channel("wire".into())),
         (first(owned(Standing::Dirty, 0)), Region::Unmapped, Owner::Free),
         (INFO_PAGE.0, Region::InfoPage, Owner::Absent),
         (WINDOW.0, Region::ChannelDirectory, Owner::Absent),

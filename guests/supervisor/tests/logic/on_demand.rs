@@ -126,7 +126,7 @@ fn a_partition_restarts_with_its_channels_closed() {
 
 #[test]
 fn a_lack_of_memory_is_said_and_channels_that_open_together_get_their_own() {
-    // The partitions and the agent's channel leave 16 blocks.
+    // The partitions and the agent's channel leave 14 blocks.
     let mut rig = on_demand(&[14 * MIB, 14 * MIB, 14 * MIB]);
     ask(&mut rig, "a", 0b111);
     let states =

@@ -1,6 +1,7 @@
 //! A supervisor on a fake machine, with a clock and a client.
 
 use crate::fake::{Fake, Guest, Machine};
+use crate::faulty::{Crash, Faulty};
 use cloison_abi::status::{PartitionState, StopReason};
 use cloison_bundle::{Bundle, Writer};
 use cloison_plan::{Channel, Cpus, ImageId, Partition, System};
@@ -9,6 +10,8 @@ use cloison_protocol::{
 };
 use cloison_supervisor::{Next, Supervisor};
 use std::cell::{RefCell, RefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 pub const MIB: u64 = 1 << 20;
@@ -67,7 +70,9 @@ pub fn bundle(system: &System) -> Vec<u8> {
 
 pub struct Rig {
     machine: Rc<RefCell<Machine>>,
-    supervisor: Supervisor<'static, Fake, Fake>,
+    bundle: &'static Result<Bundle<'static>, cloison_bundle::Error>,
+    /// `None` from a crash until the next step.
+    supervisor: Option<Supervisor<'static, Faulty, Fake>>,
     deframer: Deframer,
     requests: u32,
     pub now: Duration,
@@ -80,21 +85,26 @@ impl Rig {
     pub fn new(bundle: Vec<u8>, machine: Machine) -> Self {
         let machine = Rc::new(RefCell::new(machine));
         let bundle = Box::leak(Box::new(Bundle::parse(bundle.leak())));
-        let now = Duration::ZERO;
         Self {
-            supervisor: Supervisor::new(
-                Fake::new(&machine),
-                Fake::new(&machine),
-                bundle.as_ref(),
-                now,
-            ),
             machine,
+            bundle,
+            supervisor: None,
             deframer: Deframer::new(),
             requests: 0,
-            now,
+            now: Duration::ZERO,
             replies: BTreeMap::new(),
             events: Vec::new(),
         }
+    }
+
+    /// Does what the hypervisor does when the supervisor stops. The next step starts a new one.
+    pub fn crash(&mut self) {
+        self.supervisor = None;
+        let mut machine = self.machine();
+        (machine.event, machine.to_supervisor) = Default::default();
+        let switchboard = machine.elastic.switchboard;
+        switchboard.restarts.fetch_add(1, Relaxed);
+        switchboard.stumbles.fetch_add(1, Relaxed);
     }
 
     /// It has booted, and no client has spoken.
@@ -119,7 +129,7 @@ impl Rig {
 
     /// Why the boot failed, or nothing.
     pub fn failure(&self) -> String {
-        self.supervisor.boot_failure().unwrap_or_default().join("\n")
+        self.supervisor.as_ref().unwrap().boot_failure().unwrap_or_default().join("\n")
     }
 
     pub fn machine(&self) -> RefMut<'_, Machine> {
@@ -143,17 +153,33 @@ impl Rig {
         self.machine().event = true;
     }
 
-    pub fn step(&mut self) -> Next {
-        self.machine().elastic.now = self.now;
+    fn step_supervisor(&mut self) -> Next {
+        let fake = || Fake::new(&self.machine);
+        let start = || Supervisor::new(Faulty(fake()), fake(), self.bundle.as_ref(), self.now);
+        let supervisor = self.supervisor.get_or_insert_with(start);
         if std::mem::take(&mut self.machine.borrow_mut().event) {
             let machine = self.machine.borrow();
             for (id, _) in (0..).zip(&machine.guests).skip(1) {
                 machine.elastic.switchboard.events.insert(id);
             }
             drop(machine);
-            self.supervisor.note_event(self.now);
+            supervisor.note_event(self.now);
         }
-        let next = self.supervisor.step(self.now);
+        supervisor.step(self.now)
+    }
+
+    pub fn step(&mut self) -> Next {
+        self.machine().elastic.now = self.now;
+        let next = match catch_unwind(AssertUnwindSafe(|| self.step_supervisor())) {
+            // An event that a step has raised is an interrupt.
+            Ok(_) if self.machine().event => Next::Now,
+            Ok(next) => next,
+            Err(panic) if panic.is::<Crash>() => {
+                self.crash();
+                Next::Now
+            }
+            Err(panic) => resume_unwind(panic),
+        };
         let wire = std::mem::take(&mut self.machine().to_client);
         let mut input = &wire[..];
         while let Some(frame) = self.deframer.next_frame(&mut input) {
@@ -187,7 +213,7 @@ impl Rig {
         let next = self.run(Duration::from_secs(60));
         assert!(
             next == Next::Idle
-                || !self.machine().gates.is_empty()
+                || self.machine().gates.iter().any(|gate| gate.exists)
                 || self.machine().devices.iter().any(|it| !it.requests.is_empty())
         );
     }

@@ -44,7 +44,9 @@ fn rig(tables: &[Vec<u8>], path: &[[u16; 3]], pin: u8) -> Rig {
         .push(cloison_plan::Device::new("card", Selector::Address(function.status.address)));
     system.devices[0].intx = true;
     system.partitions[1].devices.push("card".into());
-    Rig::new(bundle(&system), machine)
+    let mut rig = Rig::new(bundle(&system), machine);
+    rig.step();
+    rig
 }
 
 /// The line and whether it is active low, or why the boot failed.

@@ -2,6 +2,7 @@
 //!
 //! RAM is identity-mapped, so a pointer is the guest-physical address that a call wants.
 
+use crate::annex;
 use alloc::{vec, vec::Vec};
 use cloison_abi::channel::{Directory, Entry, WINDOW};
 use cloison_abi::device::{DeviceRequest, DeviceStatus};
@@ -13,8 +14,8 @@ use cloison_abi::{GateId, gate::Definition};
 use cloison_guest::call_ring::CallRing;
 use cloison_guest::channel::{self, Channel, End};
 use cloison_guest::hypercall::call;
-use cloison_supervisor::{Broken, Hypervisor, Ring};
-use core::{iter, ptr, slice};
+use cloison_supervisor::{Annex, Broken, Hypervisor, Ring};
+use core::{iter, ptr, slice, sync::atomic::AtomicU64};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Blocks that one exit cleans. Zeroing them takes about a millisecond, for which the link waits.
@@ -188,8 +189,16 @@ impl Hypervisor for Hypercalls {
         self.request(Call::GrantGate, arguments).map(drop)
     }
 
+    fn set_gate_owner(&mut self, gate: GateId, owner: PartitionId) -> Result<(), Error> {
+        self.request(Call::SetGateOwner, [gate.0.into(), owner.0.into()]).map(drop)
+    }
+
+    fn remove_gate(&mut self, gate: GateId) -> Result<(), Error> {
+        self.request(Call::DestroyGate, [gate.0.into()]).map(drop)
+    }
+
     fn open_gate(&mut self, gate: GateId) -> Result<(), Error> {
-        self.request(Call::OpenGate, [gate.0.into(), 0]).map(drop)
+        self.request(Call::OpenGate, [gate.0.into()]).map(drop)
     }
 
     fn close_gate(&mut self, gate: GateId) -> Result<(), Error> {
@@ -268,14 +277,30 @@ impl Hypervisor for Hypercalls {
     }
 
     fn open_ring(&mut self, slot: usize, entry: &Entry) -> Result<AgentRing, Error> {
+        // SAFETY: the entry describes a channel that is attached to the supervisor. Its peer is
+        // stopped and its last ring has been dropped, so nothing else touches it.
+        unsafe { ptr::write_bytes((WINDOW + entry.offset).0 as *mut u8, 0, narrow(entry.size)?) };
+        self.reopen_ring(slot, entry)
+    }
+
+    fn reopen_ring(&mut self, slot: usize, entry: &Entry) -> Result<AgentRing, Error> {
         let end = if entry.end == 0 { End::First } else { End::Second };
-        // SAFETY: the entry describes a channel that is attached to the supervisor for good. Its
-        // peer is stopped and its last ring has been dropped, so nothing else touches it.
-        let channel = unsafe {
-            ptr::write_bytes((WINDOW + entry.offset).0 as *mut u8, 0, narrow(entry.size)?);
-            Channel::open_at(narrow(slot as u64)?, entry.offset, entry.size, end)
-        };
+        // SAFETY: the channel is detached only after its partition, which has the ring, is destroyed.
+        let channel =
+            unsafe { Channel::open_at(narrow(slot as u64)?, entry.offset, entry.size, end) };
         channel.map(AgentRing).or(Err(Error::Invalid))
+    }
+
+    fn annex(&mut self, address: GuestPhys, size: u64) -> Result<Annex, Error> {
+        annex::bytes(address, size)
+    }
+
+    fn keep(&mut self, address: GuestPhys, size: u64) -> Result<&'static [AtomicU64], Error> {
+        annex::words(address, size)
+    }
+
+    fn unplug_own(&mut self, address: GuestPhys, size: u64) -> Result<(), Error> {
+        annex::unplug(address, size)
     }
 }
 

@@ -4,6 +4,7 @@
 
 extern crate alloc;
 
+mod annex;
 mod elastic;
 mod hypercalls;
 mod link;
