@@ -80,14 +80,14 @@ impl Account {
 impl<R: Ring> Roster<'_, R> {
     pub(crate) fn usage(&self, hypervisor: &mut impl Hypervisor) -> Usage {
         let now = hypervisor.now();
-        let partitions = self.partitions.iter().map(|partition| {
+        let partitions = self.born().map(|partition| {
             let holdings = &partition.holdings;
             holdings.charge(now);
             let (account, replies) = (holdings.account, holdings.board.replies);
             let cpus = holdings.cpus().iter().filter_map(|&cpu| hypervisor.cpu(cpu).ok());
             let exits: u64 = cpus.flat_map(|status| status.exits).sum();
             // The guest's own figures are held to what is possible.
-            let busy = replies.busy_ns.load(Relaxed).saturating_add(account.get(Entry::BusyNs));
+            let busy = holdings.busy_time(hypervisor).saturating_add(account.get(Entry::BusyNs));
             let used = replies.memory_used.load(Relaxed).min(holdings.memory_size());
             let limits = holdings.memory.limits();
             PartitionUsage {

@@ -39,6 +39,7 @@ mod restart;
 mod roster;
 mod sampling;
 mod schedule;
+mod served;
 mod stuck;
 mod supervisor;
 mod watchdog;
@@ -46,6 +47,6 @@ mod work;
 
 pub use annex::Annex;
 pub use platform::{Broken, Hypervisor, Link, Ring};
-pub use resize::{Board, Elastic};
+pub use resize::{Board, Elastic, MIRRORS};
 pub use schedule::Next;
 pub use supervisor::Supervisor;

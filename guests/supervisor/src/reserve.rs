@@ -17,6 +17,8 @@ pub(crate) use extents::Extents;
 
 /// The most memory that is zeroed in case a partition grows.
 const MAX_STOCK: u64 = 2 << 30;
+/// How much is zeroed on demand before it is plugged.
+const PIECE: u64 = 64 << 20;
 const CPU_POLL: Duration = Duration::from_millis(1);
 /// After this, a CPU that has not cleaned itself is left until someone wants it.
 const CPU_PATIENCE: Duration = Duration::from_secs(1);
@@ -152,6 +154,11 @@ impl Reserve {
         self.clean.size()
     }
 
+    /// Whether someone who needs `size` bytes should zero some first. Larger pieces take fewer calls.
+    pub(crate) fn must_zero(&self, size: u64) -> bool {
+        self.clean.size() < size.min(PIECE)
+    }
+
     /// Takes back memory that has no owner.
     pub(crate) fn return_memory(&mut self, extent: Extent) {
         self.take_extent(extent);
@@ -173,6 +180,11 @@ impl Reserve {
         self.holders.get(&device).copied()
     }
 
+    /// The holder of each device that has one.
+    pub(crate) fn holders(&self) -> impl Iterator<Item = &Name> {
+        self.holders.values()
+    }
+
     pub(crate) fn set_holder(&mut self, device: DeviceId, holder: Option<Name>) {
         match holder {
             Some(name) => self.holders.insert(device, name),
@@ -184,7 +196,7 @@ impl Reserve {
         !self.holders.is_empty()
     }
 
-    /// Zeroes about `size` bytes, or as many as one short step allows.
+    /// Zeroes some of what is lacking for `size` clean bytes, and at least one block.
     pub(crate) fn zero(
         &mut self,
         hypervisor: &mut impl Hypervisor,
@@ -192,13 +204,13 @@ impl Reserve {
     ) -> Result<(), Error> {
         let source = if self.freed.size() != 0 { &mut self.freed } else { &mut self.untouched };
         let run = source.iter().next().ok_or(Error::Exhausted)?;
-        let size =
-            hypervisor.clean_some_memory(run.start, size.min(run.size)).inspect_err(|_| {
-                // Unless the ledger agrees that it is ours, it would stand in the way for ever.
-                if hypervisor.memory(run.start).is_ok_and(|it| !ledger::unowned(it.ownership)) {
-                    source.take(BLOCK_SIZE);
-                }
-            })?;
+        let size = size.saturating_sub(self.clean.size()).clamp(BLOCK_SIZE, run.size);
+        let size = hypervisor.clean_some_memory(run.start, size).inspect_err(|_| {
+            // Unless the ledger agrees that it is ours, it would stand in the way for ever.
+            if hypervisor.memory(run.start).is_ok_and(|it| !ledger::unowned(it.ownership)) {
+                source.take(BLOCK_SIZE);
+            }
+        })?;
         self.clean.insert(source.take(size).ok_or(Error::Invalid)?);
         Ok(())
     }

@@ -1,32 +1,43 @@
 //! What partitions own, and the operations that change it while they exist.
 
 mod board;
+mod change;
+mod cpus;
 mod holdings;
 mod keep;
+mod leaving;
+mod limits;
 mod memory;
+mod moves;
+mod notices;
 mod operations;
 mod platform;
+mod poller;
+mod requests;
+mod route;
+mod scene;
+mod sizing;
 
 use crate::accounts::Account;
 use crate::events::EventLog;
-use crate::outbox::Outbox;
-use crate::requests::{Answer, unknown_request};
 use crate::reserve::Reserve;
 use crate::roster::Roster;
+use crate::served::{Mirrors, Served};
 use crate::{Hypervisor, Next, Ring, ledger};
-use alloc::rc::Rc;
-use cloison_abi::{ApicId, PartitionId, hypercall};
+use alloc::{rc::Rc, vec::Vec};
+use cloison_abi::{ApicId, PartitionId, hypercall, set::Set};
 use cloison_plan::System;
-use cloison_protocol::{Error, Reply, Request, RequestId};
 use core::time::Duration;
 pub(crate) use holdings::{Holdings, lay_out};
 pub(crate) use keep::Keep;
-#[allow(unused_imports)]
+pub(crate) use leaving::Leaving;
+pub(crate) use memory::Memory;
 pub(crate) use operations::{DEVICES, Operations, Spent, Step, Turn};
-pub use platform::{Board, Elastic};
+pub use platform::{Board, Elastic, MIRRORS};
+pub(crate) use requests::Work;
 
 /// The bytes that are kept for each partition.
-const PAGE: usize = 4096;
+const PAGE: usize = 3072 + Served::KEEP_SIZE;
 
 /// All that belongs to no one partition.
 pub(crate) struct Estate {
@@ -36,6 +47,9 @@ pub(crate) struct Estate {
     pub(crate) apic_ids: Rc<[ApicId]>,
     /// The devices that have a name, and the user's consent to unconfined ones. It has no partitions.
     pub(crate) named: System,
+    /// The partitions for which something may have to be done outside an operation.
+    pub(crate) attention: Set,
+    mirrors: Mirrors,
     keep: Keep,
 }
 
@@ -59,52 +73,52 @@ impl Estate {
             log: EventLog(keep.part(0, EventLog::SIZE)),
             apic_ids: ledger::cpus(hypervisor)?.iter().map(|(_, cpu)| cpu.apic_id).collect(),
             named,
+            attention: Set::default(),
+            mirrors: Mirrors::default(),
             keep,
         })
     }
 
-    fn page_of(&self, id: PartitionId) -> (Account, Keep) {
+    /// What is kept for a partition: its account, its served devices, and the rest.
+    fn page_of(&self, id: PartitionId) -> (Account, Keep, Keep) {
+        const REST: usize = Account::SIZE + Served::KEEP_SIZE;
         let page = self.keep.part(EventLog::SIZE + usize::from(id.0) * PAGE, PAGE);
-        (Account(page.part(0, Account::SIZE)), page.part(Account::SIZE, PAGE - Account::SIZE))
+        let served = page.part(Account::SIZE, Served::KEEP_SIZE);
+        (Account(page.part(0, Account::SIZE)), served, page.part(REST, PAGE - REST))
     }
 }
 
-/// What a change of size or a move has yet to do.
-pub(crate) enum Work {}
-
 impl<R: Ring> Roster<'_, R> {
-    /// Answers `Resize`, `MoveDevice`, `Log` and `Usage`.
-    pub(crate) fn answer_resize(
-        &mut self,
-        hypervisor: &mut impl Hypervisor,
-        (_id, request): (RequestId, Request),
-    ) -> Result<Answer, Error> {
-        match request {
-            Request::Log { first } => Ok(Answer::Now(Reply::Log(self.estate.log.read(first)))),
-            Request::Usage => Ok(Answer::Now(Reply::Usage(self.usage(hypervisor)))),
-            _ => Err(unknown_request()),
-        }
-    }
-
-    pub(crate) fn advance_resize(
-        &mut self,
-        _hypervisor: &mut impl Hypervisor,
-        work: &mut Work,
-        _turn: &mut Turn,
-        _outbox: &mut Outbox,
-    ) -> Result<Step, Error> {
-        match *work {}
-    }
-
     /// Deals with what guests are waiting for. It comes first in each step.
-    pub(crate) fn serve(&mut self, hypervisor: &mut impl Hypervisor, _now: Duration) -> Next {
+    pub(crate) fn serve(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {
+        self.answer_accesses(hypervisor);
         let kicks = &hypervisor.switchboard().kicks;
-        kicks.iter().for_each(|id| kicks.remove(id));
-        Next::Idle
+        for id in kicks.iter() {
+            kicks.remove(id);
+            self.estate.attention.insert(id);
+        }
+        let mut next = Next::Idle;
+        for id in Vec::from_iter(self.estate.attention.iter()) {
+            let (mut due, mut has_operation) = (Next::Idle, false);
+            if let Some(partition) = self.partitions.get_mut(PartitionId(id)) {
+                has_operation = self.operations.is_busy(partition.name.as_str());
+                due = partition.holdings.attend(hypervisor, &mut self.estate, has_operation, now);
+                if partition.is_running() {
+                    due = due.min(partition.holdings.bulletin.remind(hypervisor, now));
+                }
+            }
+            if due == Next::Idle && !has_operation {
+                self.estate.attention.remove(id);
+            }
+            next = next.min(due);
+        }
+        next
     }
 
     /// To be called when a partition has been found stopped.
-    pub(crate) fn after_stop(&mut self, _hypervisor: &mut impl Hypervisor, _id: PartitionId) {}
+    pub(crate) fn after_stop(&mut self, hypervisor: &mut impl Hypervisor, id: PartitionId) {
+        self.partitions[id].holdings.after_stop(hypervisor);
+    }
 
     /// Does a little of what nobody waits for. It is for steps that leave nothing else to do.
     pub(crate) fn tidy(&mut self, hypervisor: &mut impl Hypervisor, now: Duration) -> Next {

@@ -57,10 +57,11 @@ impl<'a> Creation<'a> {
         is_boot: bool,
     ) -> Result<Self, Refusal> {
         Refusal::unless_empty(roster.mismatches(&system, &images))?;
-        let hardware = devices::survey(hypervisor, &system).map_err(|error| Refusal {
-            kind: ErrorKind::Internal,
-            problems: vec![format!("The hypervisor's ledger cannot be read: {error:?}.")],
-        })?;
+        let hardware =
+            devices::survey_for(hypervisor, &system, &roster.estate).map_err(|error| Refusal {
+                kind: ErrorKind::Internal,
+                problems: vec![format!("The hypervisor's ledger cannot be read: {error:?}.")],
+            })?;
         if is_boot {
             roster.catalog = Catalog::new(&system, &hardware);
         }

@@ -5,7 +5,8 @@ use crate::platform::refusal;
 use crate::{Hypervisor, Next, ledger};
 use alloc::string::{String, ToString};
 use alloc::{collections::BTreeMap, format, vec::Vec};
-use cloison_abi::{DeviceId, PartitionId, hypercall::Error, status::Ownership};
+use cloison_abi::status::{Ownership, Standing};
+use cloison_abi::{DeviceId, PartitionId, hypercall::Error};
 use cloison_plan::DevicePlan;
 use core::{mem, time::Duration};
 
@@ -16,6 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// The devices that are still being reset.
 pub(crate) struct Resets {
     dirty: Vec<(DeviceId, String)>,
+    /// The others of their groups have been added.
+    is_complete: bool,
     poll_at: Duration,
     deadline: Duration,
 }
@@ -27,7 +30,24 @@ impl Resets {
 
     pub(crate) fn of<'a>(dirty: impl IntoIterator<Item = &'a Fitting>, now: Duration) -> Self {
         let dirty = dirty.into_iter().map(|device| (device.id(), device.to_string())).collect();
-        Self { dirty, poll_at: now, deadline: now + PATIENCE }
+        Self { dirty, is_complete: false, poll_at: now, deadline: now + PATIENCE }
+    }
+
+    /// Adds the others of their groups that have no owner, as one could reach the next owner's memory,
+    /// and leaves out those that are clean.
+    fn complete(&mut self, hypervisor: &mut impl Hypervisor) -> Result<(), Error> {
+        let statuses = ledger::devices(hypervisor)?;
+        let status = |id: DeviceId| &statuses[usize::from(id.0)];
+        let groups: Vec<_> = self.dirty.iter().map(|&(id, _)| status(id).group).collect();
+        for (id, other) in (0..).map(DeviceId).zip(&statuses) {
+            let is_listed = self.dirty.iter().any(|&(listed, _)| listed == id);
+            if groups.contains(&other.group) && ledger::unowned(other.ownership) && !is_listed {
+                self.dirty.push((id, other.address.to_string()));
+            }
+        }
+        self.dirty.retain(|&(id, _)| status(id).ownership.standing != Standing::Free as u16);
+        self.is_complete = true;
+        Ok(())
     }
 
     /// Takes each a step further if that is due. [`Next::Idle`] means that all are free.
@@ -36,6 +56,9 @@ impl Resets {
         hypervisor: &mut impl Hypervisor,
         now: Duration,
     ) -> Result<Next, String> {
+        if !self.is_complete && !self.dirty.is_empty() {
+            self.complete(hypervisor).map_err(refusal("describe", "the devices"))?;
+        }
         if self.poll_at <= now {
             self.poll_at = now + POLL;
             for (id, title) in mem::take(&mut self.dirty) {
@@ -102,23 +125,31 @@ impl Equipment {
     }
 
     /// Gives a free device to a partition that has its memory.
-    pub(crate) fn assign(
+    pub(crate) fn give(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        (partition, owner): (PartitionId, &str),
-        device: Fitting,
-    ) -> Result<(), String> {
-        hypervisor.assign_device(partition, device.id(), &device.request()).map_err(|error| {
-            let subject = format!("{device} to {owner}");
-            match error {
-                Error::Exhausted => format!(
-                    "Cannot give {subject}: its BARs do not fit the partition's PCI windows, or \
-                     the hypervisor's memory has run out. Give {owner} fewer devices."
-                ),
-                _ => refusal("give", &subject)(error),
-            }
-        })?;
-        self.add(device, Condition::Fresh);
+        partition: PartitionId,
+        device: &Fitting,
+        is_running: bool,
+    ) -> Result<(), Error> {
+        hypervisor.assign_device(partition, device.id(), &device.request())?;
+        self.add(device.clone(), if is_running { Condition::Used } else { Condition::Fresh });
+        Ok(())
+    }
+
+    /// Takes a device for good.
+    pub(crate) fn take(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        partition: PartitionId,
+        device: DeviceId,
+    ) -> Result<(), Error> {
+        if self.conditions.get(&device) != Some(&Condition::Released) {
+            hypervisor.release_device(partition, device)?;
+        }
+        self.conditions.remove(&device);
+        self.all.retain(|other| other.id() != device);
+        self.resets = None;
         Ok(())
     }
 
@@ -149,7 +180,10 @@ impl Equipment {
         let mut resets = self.resets.take().unwrap_or_else(|| Resets::of(&released, now));
         let next = resets.step(hypervisor, now)?;
         if next == Next::Idle {
-            released.into_iter().try_for_each(|device| self.assign(hypervisor, owner, device))?;
+            for device in &released {
+                let given = self.give(hypervisor, owner.0, device, false);
+                given.map_err(|error| device.refusal(owner.1, error))?;
+            }
         } else {
             self.resets = Some(resets);
         }

@@ -10,4 +10,4 @@ mod virtio;
 pub(crate) use catalog::Catalog;
 pub(crate) use fitting::Fitting;
 pub(crate) use handover::{Equipment, Resets};
-pub(crate) use survey::survey;
+pub(crate) use survey::{examine, survey_for};

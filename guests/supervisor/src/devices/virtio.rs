@@ -33,14 +33,17 @@ const FEATURES: u32 = 4;
 const VERSION_1: u32 = 1 << 0;
 const ACCESS_PLATFORM: u32 = 1 << 1;
 
+pub(super) fn is_virtio(id: PciId) -> bool {
+    id.vendor == VENDOR && DEVICES.contains(&id.device)
+}
+
 /// `None` if it is no virtio device.
 pub(super) fn probe(
     hypervisor: &mut impl Hypervisor,
     device: DeviceId,
     id: PciId,
 ) -> Option<Virtio> {
-    let is_virtio = id.vendor == VENDOR && DEVICES.contains(&id.device);
-    is_virtio.then(|| examine(hypervisor, device).unwrap_or(Virtio::Unreadable))
+    is_virtio(id).then(|| examine(hypervisor, device).unwrap_or(Virtio::Unreadable))
 }
 
 fn examine(hypervisor: &mut impl Hypervisor, device: DeviceId) -> Result<Virtio, Error> {

@@ -1,14 +1,17 @@
 //! What one partition owns at present, from its creation to its destruction.
 
-use super::memory::Memory;
-use super::{Board, Estate, Keep};
+use super::board::Bulletin;
+use super::poller::Poller;
+use super::{Board, Estate, Keep, Leaving, Memory};
 use crate::accounts::Account;
 use crate::devices::{Equipment, Fitting};
+use crate::events::Kind;
 use crate::platform::refusal;
+use crate::served::Served;
 use crate::{Hypervisor, Next, ledger};
 use alloc::{format, rc::Rc, string::String, vec::Vec};
 use cloison_abi::hypercall::Error;
-use cloison_abi::status::{Ownership, Standing};
+use cloison_abi::status::{Ownership, PartitionState, Standing};
 use cloison_abi::{ApicId, CpuId, GuestPhys, Name, PartitionId};
 use cloison_loader::{Boot, Layout};
 use cloison_plan::{Partition, PartitionPlan};
@@ -20,6 +23,7 @@ use serde::{Deserialize, Serialize};
 struct Saved {
     boot_cpu: u16,
     target: u64,
+    mirror: Option<u64>,
     devices: Vec<Fitting>,
 }
 
@@ -32,12 +36,16 @@ pub(crate) struct Holdings {
     pub(super) devices: Equipment,
     pub(crate) board: Board,
     pub(crate) account: Account,
-    /// It takes memory through virtio-mem, and not through its board.
-    pub(super) has_virtio_mem: bool,
+    pub(super) bulletin: Bulletin,
+    pub(super) leaving: Leaving,
+    pub(super) is_linux: bool,
+    /// With these it takes memory through virtio-mem, and not through its board.
+    pub(crate) served: Option<Served>,
     pub(super) watchdog_ms: u32,
     pub(super) apic_ids: Rc<[ApicId]>,
     /// Its CPUs or devices have changed since its guest was laid out.
     pub(super) changed: bool,
+    poller: Poller,
     saved: Keep,
 }
 
@@ -71,7 +79,7 @@ impl Holdings {
         id: PartitionId,
         (description, is_linux): (&Partition, bool),
     ) -> Self {
-        let (account, saved) = estate.page_of(id);
+        let (account, _, saved) = estate.page_of(id);
         Self {
             id,
             name: Name::new(&description.name).unwrap_or_default(),
@@ -80,7 +88,11 @@ impl Holdings {
             devices: Equipment::default(),
             board: hypervisor.board(id),
             account,
-            has_virtio_mem: is_linux && !description.growth().is_empty(),
+            bulletin: Bulletin::new(id, hypervisor.board(id)),
+            leaving: Leaving::default(),
+            is_linux,
+            served: None,
+            poller: Poller::default(),
             watchdog_ms: description.watchdog_ms.unwrap_or(0),
             apic_ids: estate.apic_ids.clone(),
             changed: false,
@@ -99,22 +111,47 @@ impl Holdings {
     ) -> Result<Self, String> {
         let refused = refusal("create", &description.name);
         let mut this = Self::empty(hypervisor, estate, id, guest);
+        let mirror = this.prepare_serving(hypervisor, estate)?;
         share.cpus.iter().try_for_each(|&cpu| hypervisor.assign_cpu(id, cpu)).map_err(refused)?;
         this.cpus = share.cpus.clone();
         let mut rest = this.memory.assign_base(hypervisor, &share.memory).map_err(refused)?;
         let target = rest.iter().map(|extent| extent.size).sum();
-        for extent in if this.has_virtio_mem { Vec::new() } else { mem::take(&mut rest) } {
+        for extent in if mirror.is_some() { Vec::new() } else { mem::take(&mut rest) } {
             let top = this.memory.growth.start + this.memory.plugged();
             this.memory.plug(hypervisor, top, extent).map_err(refused)?;
         }
         for device in &share.devices {
-            this.devices.assign(hypervisor, (id, &description.name), device.into())?;
+            let device = Fitting::from(device);
+            let given = this.devices.give(hypervisor, id, &device, false);
+            given.map_err(|error| device.refusal(&description.name, error))?;
         }
 
         rest.into_iter().for_each(|extent| estate.reserve.return_clean(extent));
         this.account.clear();
-        this.register(estate, target, hypervisor.now());
+        Served::forget(estate.page_of(id).1);
+        this.register(hypervisor, estate, target, mirror);
         Ok(this)
+    }
+
+    /// The place of its mirror, if it is to have served devices.
+    fn prepare_serving(
+        &self,
+        hypervisor: &mut impl Hypervisor,
+        estate: &Estate,
+    ) -> Result<Option<GuestPhys>, String> {
+        if !self.is_linux || self.memory.limit() == 0 {
+            return Ok(None);
+        }
+        let base = estate.mirrors.find(Served::reach(&self.memory)).ok_or_else(|| {
+            format!(
+                "Cannot create {}: the supervisor has no addresses left for the memory of another \
+                 Linux partition that can be resized. Lower its `max_memory`, or destroy such a partition.",
+                self.name
+            )
+        })?;
+        Served::prepare(hypervisor, self.id, base)
+            .map_err(refusal("create", self.name.as_str()))?;
+        Ok(Some(base))
     }
 
     /// Finds out what a partition has, after a crash of the supervisor. It must have settled before
@@ -131,25 +168,51 @@ impl Holdings {
         let cpus = ledger::cpus(hypervisor)?.into_iter();
         this.cpus = cpus.filter(|(_, it)| it.ownership == ours).map(|(cpu, _)| cpu).collect();
         this.cpus.sort_by_key(|cpu| cpu.0 != saved.boot_cpu);
-        this.memory.find(hypervisor, this.has_virtio_mem)?;
+        this.memory.find(hypervisor, saved.mirror.map(|_| Served::reach(&this.memory)))?;
         this.devices = Equipment::recover(hypervisor, ours, saved.devices)?;
         this.changed = true;
-        let target = if this.has_virtio_mem { saved.target } else { this.memory.plugged() };
-        this.register(estate, target, hypervisor.now());
+        // Linux goes back to the last size that it completed, and any other guest keeps its piece.
+        let target = if saved.mirror.is_some() { saved.target } else { this.memory.plugged() };
+        let kind = if target > saved.target { Kind::MemoryAdded } else { Kind::MemoryRemoved };
+        if let change @ 1.. = target.abs_diff(saved.target) {
+            estate.log.append(hypervisor, this.name.as_str(), kind, Some(change), "");
+        }
+        let is_running = hypervisor.partition(id)?.state != PartitionState::Stopped as u32;
+        this.register(hypervisor, estate, target, saved.mirror.map(GuestPhys));
+        if is_running {
+            this.repair_board(hypervisor.now());
+            // An access may have been taken from the switchboard, and not answered.
+            this.cpus.iter().for_each(|cpu| _ = hypervisor.switchboard().waiting.insert(cpu.0));
+            estate.attention.insert(id.0);
+        }
         Ok(this)
     }
 
-    fn register(&mut self, estate: &mut Estate, target: u64, now: Duration) {
+    fn register(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        estate: &mut Estate,
+        target: u64,
+        mirror: Option<GuestPhys>,
+    ) {
         self.memory.set_target(&mut estate.reserve, target);
+        if let Some(base) = mirror {
+            estate.mirrors.insert(base, Served::reach(&self.memory));
+            let saved = estate.page_of(self.id).1;
+            self.served =
+                Some(Served::new(hypervisor, (self.id, base), (&self.memory, target), saved));
+        }
         self.devices().iter().for_each(|it| estate.reserve.set_holder(it.id(), Some(self.name)));
-        self.charge(now);
+        self.charge(hypervisor.now());
         self.save();
     }
 
     /// Gives all back to the reserve, once the partition has been destroyed.
     pub(crate) fn destroyed(self, estate: &mut Estate, now: Duration) {
-        self.cpus.iter().for_each(|&cpu| estate.reserve.return_cpu(cpu, now));
+        self.served.iter().for_each(|served| estate.mirrors.remove(served.base));
         self.devices().iter().for_each(|device| estate.reserve.set_holder(device.id(), None));
+        let cpus = self.cpus.into_iter().chain(self.leaving.into_cpus());
+        cpus.for_each(|cpu| estate.reserve.return_cpu(cpu, now));
         self.memory.surrender(&mut estate.reserve);
         self.saved.write(&[]);
     }
@@ -158,6 +221,7 @@ impl Holdings {
         let saved = Saved {
             boot_cpu: self.cpus.first().map_or(0, |cpu| cpu.0),
             target: self.memory.target(),
+            mirror: self.served.as_ref().map(|served| served.base.0),
             devices: self.devices().into(),
         };
         self.saved.write(&postcard::to_allocvec(&saved).unwrap_or_default());
@@ -175,7 +239,12 @@ impl Holdings {
 
     /// The bytes that it has, or that are kept for it.
     pub(crate) fn memory_size(&self) -> u64 {
-        self.memory.base_size() + self.memory.plugged().max(self.memory.target())
+        self.memory.base_size() + self.memory.size()
+    }
+
+    /// Its CPUs and its bytes.
+    pub(super) fn size(&self) -> (usize, u64) {
+        (self.cpus.len(), self.memory_size())
     }
 
     pub(crate) fn is_ram(&self, address: GuestPhys) -> bool {
@@ -201,9 +270,14 @@ impl Holdings {
     pub(crate) fn renew(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        _estate: &mut Estate,
+        estate: &mut Estate,
         now: Duration,
     ) -> Result<Next, String> {
+        self.served.iter_mut().for_each(Served::power_cycle);
+        if self.settle(hypervisor, estate).is_err() {
+            return Ok(self.poller.next(now));
+        }
+        estate.attention.insert(self.id.0);
         self.devices.renew(hypervisor, (self.id, self.name.as_str()), now)
     }
 
@@ -211,5 +285,45 @@ impl Holdings {
     pub(crate) fn before_start(&mut self) {
         self.devices.mark_used();
         self.post_all();
+    }
+
+    pub(super) fn after_stop(&mut self, hypervisor: &impl Hypervisor) {
+        self.served.iter_mut().for_each(Served::power_cycle);
+        self.account.add_busy(self.busy_time(hypervisor));
+        self.clear_busy_time();
+    }
+
+    /// Succeeds once it can reach nothing that it has given up.
+    pub(super) fn settle(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        estate: &mut Estate,
+    ) -> Result<(), Error> {
+        self.leaving.settle(hypervisor, self.id, (&mut self.memory, &mut estate.reserve))
+    }
+
+    /// Does a little of what its guest waits for, and of what operations have left behind.
+    pub(super) fn attend(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        estate: &mut Estate,
+        has_operation: bool,
+        now: Duration,
+    ) -> Next {
+        let mut next = Ok(Next::Idle);
+        if let Some(served) = &mut self.served {
+            next =
+                served.work(hypervisor, (&mut self.memory, &mut estate.reserve), &mut self.leaving);
+            if let Some(fault) = served.take_fault() {
+                let detail =
+                    format!("A virtio device has stopped until its driver resets it: {fault}");
+                estate.log.append(hypervisor, self.name.as_str(), Kind::Failed, None, &detail);
+            }
+        }
+        if !has_operation {
+            next = next.and_then(|next| self.settle(hypervisor, estate).map(|()| next));
+            self.leaving.return_departed(&mut estate.reserve, now);
+        }
+        next.inspect(|_| self.poller = Poller::default()).unwrap_or_else(|_| self.poller.next(now))
     }
 }

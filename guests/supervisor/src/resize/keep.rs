@@ -1,7 +1,6 @@
 //! Memory that outlives a crash of the supervisor, for what the ledger does not know.
 
-use alloc::{boxed::Box, vec::Vec};
-use core::iter;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const WORD: usize = size_of::<u64>();
@@ -13,11 +12,6 @@ pub(crate) struct Keep(&'static [AtomicU64]);
 impl Keep {
     pub(crate) fn new(words: &'static [AtomicU64]) -> Self {
         Self(words)
-    }
-
-    /// Stands in for the real thing, and outlives nothing.
-    pub(crate) fn on_heap(size: usize) -> Self {
-        Self(Box::leak(iter::repeat_with(AtomicU64::default).take(size / WORD).collect()))
     }
 
     /// Offsets and sizes are in bytes, and whole words.

@@ -23,6 +23,8 @@ pub(crate) struct Memory {
     /// Unplugged, and still the partition's until it has settled.
     leaving: Vec<Extent>,
     target: u64,
+    /// During an operation, this much stays promised even if the target is lower.
+    kept: u64,
     /// What the reserve has been told.
     claim: Claim,
 }
@@ -39,6 +41,7 @@ impl Memory {
             plugged_size: 0,
             leaving: Vec::new(),
             target: 0,
+            kept: 0,
             claim: Claim::default(),
         }
     }
@@ -67,11 +70,12 @@ impl Memory {
         Ok(rest)
     }
 
-    /// Learns from the hypervisor what it has. Unless it is `scattered`, the first hole is the end.
+    /// Learns from the hypervisor what it has. With a `reach`, its blocks may lie anywhere below
+    /// that. Without, the first hole is the end.
     pub(crate) fn find(
         &mut self,
         hypervisor: &mut impl Hypervisor,
-        scattered: bool,
+        reach: Option<u64>,
     ) -> Result<(), Error> {
         for offset in (0..self.base_size / BLOCK_SIZE).map(|block| block * BLOCK_SIZE) {
             let high = offset.checked_sub(LOW_RAM_END.0).map(|above| HIGH_RAM + above);
@@ -81,11 +85,11 @@ impl Memory {
                 _ => self.base.push(Extent { start, size: BLOCK_SIZE }),
             }
         }
-        for block in 0..self.limit() / BLOCK_SIZE {
+        for block in 0..(reach.unwrap_or(self.growth.end.0) - self.growth.start.0) / BLOCK_SIZE {
             let address = self.growth.start + block * BLOCK_SIZE;
             match hypervisor.find_memory(self.id, address) {
                 Ok(start) => self.note_plugged(address, Extent { start, size: BLOCK_SIZE }),
-                Err(Error::NotFound) if scattered => {}
+                Err(Error::NotFound) if reach.is_some() => {}
                 Err(Error::NotFound) => break,
                 Err(error) => return Err(error),
             }
@@ -109,6 +113,51 @@ impl Memory {
 
     pub(crate) fn plugged(&self) -> u64 {
         self.plugged_size
+    }
+
+    /// What is plugged, and what is leaving.
+    pub(crate) fn held(&self) -> u64 {
+        self.plugged_size + self.leaving.iter().map(|extent| extent.size).sum::<u64>()
+    }
+
+    /// What it has beyond its base RAM, or is about to have.
+    pub(crate) fn size(&self) -> u64 {
+        self.plugged_size.max(self.target)
+    }
+
+    /// What is [kept](Self::keep) for it and could go to another.
+    pub(crate) fn spare(&self) -> u64 {
+        self.kept.saturating_sub(self.held().max(self.target))
+    }
+
+    /// Whether one offset turns each of its addresses into the machine's.
+    pub(crate) fn is_one_extent(&self) -> bool {
+        let is_whole = self.base.windows(2).all(|pair| pair[0].end() == pair[1].start);
+        is_whole && self.base_size <= LOW_RAM_END.0 && self.size() == 0
+    }
+
+    /// Where its guest has RAM, and how much, from the bottom up.
+    pub(crate) fn ranges(&self) -> impl DoubleEndedIterator<Item = (GuestPhys, u64)> {
+        let low = self.base_size.min(LOW_RAM_END.0);
+        let base = [(GuestPhys(0), low), (HIGH_RAM, self.base_size - low)];
+        base.into_iter().chain(self.plugged.iter().map(|(&start, extent)| (start, extent.size)))
+    }
+
+    pub(crate) fn first_hole(
+        &self,
+        Range { mut start, end }: Range<GuestPhys>,
+    ) -> Option<GuestPhys> {
+        while let Some(size) = self.mapped_at(start).filter(|_| start < end) {
+            start = start + size;
+        }
+        (start < end).then_some(start)
+    }
+
+    /// Has the reserve keep this much for it, whatever its target. The caller has made sure that the
+    /// reserve can spare what that adds.
+    pub(crate) fn keep(&mut self, reserve: &mut Reserve, size: u64) {
+        self.kept = size;
+        self.tell(reserve);
     }
 
     pub(crate) fn target(&self) -> u64 {
@@ -144,6 +193,63 @@ impl Memory {
         Ok(())
     }
 
+    /// Zeroes or plugs some of `size` bytes that it has been promised, for the hole at `address`.
+    pub(crate) fn plug_some(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        reserve: &mut Reserve,
+        address: GuestPhys,
+        size: u64,
+    ) -> Result<(), Error> {
+        if reserve.must_zero(size) {
+            return reserve.zero(hypervisor, size);
+        }
+        let extent = reserve.take_clean(size.min(MAX_MAP_SIZE)).ok_or(Error::Exhausted)?;
+        self.plug(hypervisor, address, extent).inspect_err(|&error| match error {
+            Error::Busy => reserve.return_clean(extent),
+            _ => reserve.return_memory(extent),
+        })?;
+        self.tell(reserve);
+        Ok(())
+    }
+
+    /// Unplugs the highest of what it has in `range`, and says whether that was all.
+    pub(crate) fn unplug_some(
+        &mut self,
+        hypervisor: &mut impl Hypervisor,
+        range: Range<GuestPhys>,
+    ) -> Result<bool, Error> {
+        let Some((_, end)) = self.highest_in(range.clone()) else { return Ok(true) };
+        let start = range.start.max(GuestPhys(end.0 - MAX_MAP_SIZE));
+        hypervisor.unplug_memory(self.id, start, end.0 - start.0)?;
+        while let Some((run, top)) = self.highest_in(start..end) {
+            let (extent, bottom) = (self.plugged[&run], run.max(start));
+            let part = |from: GuestPhys, to: GuestPhys| Extent {
+                start: extent.start + (from.0 - run.0),
+                size: to.0 - from.0,
+            };
+            self.plugged.remove(&run);
+            let rest = [(run, part(run, bottom)), (top, part(top, run + extent.size))];
+            self.plugged.extend(rest.into_iter().filter(|(_, extent)| extent.size != 0));
+            self.plugged_size -= top.0 - bottom.0;
+            self.leaving.push(part(bottom, top));
+        }
+        Ok(self.highest_in(range).is_none())
+    }
+
+    /// The start of the highest run that reaches into `range`, and its end within that.
+    fn highest_in(&self, range: Range<GuestPhys>) -> Option<(GuestPhys, GuestPhys)> {
+        let (&start, extent) = self.plugged.range(..range.end).next_back()?;
+        let end = range.end.min(start + extent.size);
+        (end > range.start).then_some((start, end))
+    }
+
+    /// Takes note that what was leaving has left.
+    pub(crate) fn settled(&mut self, reserve: &mut Reserve) {
+        self.leaving.drain(..).for_each(|extent| reserve.return_memory(extent));
+        self.tell(reserve);
+    }
+
     fn note_plugged(&mut self, address: GuestPhys, extent: Extent) {
         self.plugged_size += extent.size;
         match self.plugged.range_mut(..address).next_back() {
@@ -165,10 +271,10 @@ impl Memory {
     }
 
     fn tell(&mut self, reserve: &mut Reserve) {
-        let held = self.plugged_size + self.leaving.iter().map(|extent| extent.size).sum::<u64>();
+        let (held, due) = (self.held(), self.target.max(self.kept));
         let claim = Claim {
-            promised: self.target.saturating_sub(held),
-            room: self.limit().saturating_sub(self.target.max(held)),
+            promised: due.saturating_sub(held),
+            room: self.limit().saturating_sub(due.max(held)),
         };
         reserve.revise(core::mem::replace(&mut self.claim, claim), claim);
     }

@@ -6,6 +6,7 @@ use crate::events::Kind;
 use crate::outbox::{Outbox, failure};
 use crate::requests::Answer;
 use crate::roster::Roster;
+use crate::served::Effort;
 use crate::{Elastic, Hypervisor, Next, Ring};
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::{boxed::Box, format, string::String, vec::Vec};
@@ -31,6 +32,8 @@ pub(crate) struct Turn {
     pub(crate) deadline: Duration,
     pub(crate) timeout: Duration,
     pub(crate) force: bool,
+    pub(crate) received: Duration,
+    subjects: Vec<String>,
     began: Duration,
     spending: (Spent, Duration),
     cost: Cost,
@@ -42,6 +45,20 @@ impl Turn {
         if on != self.spending.0 {
             self.book(clock.now(), on);
         }
+    }
+
+    /// Takes note of work that was done for the operation outside its own steps.
+    pub(super) fn rebook(&mut self, clock: &impl Elastic, effort: Effort) {
+        self.book(clock.now(), self.spending.0);
+        let Cost { ours, guest, zeroing } = &mut self.cost;
+        let shift = |from: &mut u64, to: &mut u64, time| {
+            let time = nanos(time).min(*from);
+            (*from, *to) = (*from - time, *to + time);
+        };
+        if self.spending.0 == Spent::Guest {
+            shift(guest, ours, effort.ours + effort.zeroing);
+        }
+        shift(ours, zeroing, effort.zeroing);
     }
 
     fn book(&mut self, now: Duration, next: Spent) {
@@ -66,7 +83,6 @@ pub(crate) enum Step {
 struct Operation<W> {
     /// `None` once its client has gone.
     request: Option<RequestId>,
-    subjects: Vec<String>,
     turn: Turn,
     work: W,
 }
@@ -112,12 +128,14 @@ impl<W> Operations<W> {
             deadline: now + timeout,
             timeout,
             force: terms.force,
+            received: now,
+            subjects,
             began: now,
             spending: (Spent::Ours, now),
             cost: Cost::default(),
         };
-        let operation = Box::new(Operation { request, subjects, turn, work });
-        if self.waiting.is_empty() && !operation.subjects.iter().any(|it| self.is_busy(it)) {
+        let operation = Box::new(Operation { request, turn, work });
+        if self.waiting.is_empty() && !operation.turn.subjects.iter().any(|it| self.is_busy(it)) {
             self.activate(operation);
         } else {
             self.waiting.push_back(operation);
@@ -131,6 +149,15 @@ impl<W> Operations<W> {
         self.taken.contains(subject)
     }
 
+    /// Gives an operation that has its turn one more subject, unless another has that.
+    pub(super) fn enlist(&mut self, turn: &mut Turn, subject: &str) -> bool {
+        if !self.is_busy(subject) {
+            self.taken.insert(subject.into());
+            turn.subjects.push(subject.into());
+        }
+        turn.subjects.iter().any(|it| it == subject)
+    }
+
     /// The operations go on, and nobody gets their outcomes.
     pub(crate) fn new_session(&mut self) {
         self.active.iter_mut().chain(&mut self.waiting).for_each(|it| it.request = None);
@@ -142,7 +169,7 @@ impl<W> Operations<W> {
     }
 
     fn activate(&mut self, operation: Box<Operation<W>>) {
-        self.taken.extend(operation.subjects.iter().cloned());
+        self.taken.extend(operation.turn.subjects.iter().cloned());
         self.active.push(operation);
     }
 
@@ -150,14 +177,14 @@ impl<W> Operations<W> {
     fn review(&mut self, now: Duration) -> Vec<Box<Operation<W>>> {
         let (mut wanted, mut late) = (BTreeSet::new(), Vec::new());
         for mut operation in mem::take(&mut self.waiting) {
-            let Operation { subjects, turn, .. } = &mut *operation;
-            if !subjects.iter().any(|it| self.is_busy(it) || wanted.contains(it)) {
+            let turn = &mut operation.turn;
+            if !turn.subjects.iter().any(|it| self.is_busy(it) || wanted.contains(it)) {
                 (turn.began, turn.spending.1) = (now, now);
                 self.activate(operation);
             } else if turn.deadline <= now {
                 late.push(operation);
             } else {
-                for subject in subjects {
+                for subject in &turn.subjects {
                     if !wanted.contains(subject) {
                         wanted.insert(subject.clone());
                     }
@@ -207,7 +234,7 @@ impl<R: Ring> Roster<'_, R> {
                 Ok(Step::Reply(reply)) => request.map_or((), |id| outbox.reply(id, Ok(reply))),
                 Err(error) => request.map_or((), |id| outbox.reply(id, Err(error))),
             }
-            operation.subjects.iter().for_each(|it| _ = self.operations.taken.remove(it));
+            operation.turn.subjects.iter().for_each(|it| _ = self.operations.taken.remove(it));
             self.operations.review_at = self.operations.review_at.map(|_| now);
             next = Next::Now;
         }
@@ -217,17 +244,17 @@ impl<R: Ring> Roster<'_, R> {
     fn conclude<W>(
         &mut self,
         clock: &impl Elastic,
-        Operation { request, subjects, turn, .. }: &Operation<W>,
+        Operation { request, turn, .. }: &Operation<W>,
         ending: Ending,
         outbox: &mut Outbox,
     ) {
         if let Ending::RolledBack(why) | Ending::Partial(why) = &ending {
-            let first = subjects.iter().find(|it| !it.starts_with('@'));
+            let first = turn.subjects.iter().find(|it| !it.starts_with('@'));
             let first = first.map_or(cloison_plan::SUPERVISOR_NAME, String::as_str);
             self.estate.log.append(clock, first, Kind::Failed, None, why);
         }
         if let Some(id) = *request {
-            let ids = subjects.iter().filter_map(|name| self.partitions.find(name));
+            let ids = turn.subjects.iter().filter_map(|name| self.partitions.find(name));
             let partitions = ids.map(|id| self.partitions[id].report()).collect();
             outbox.reply(id, Ok(Reply::Outcome(Outcome { ending, partitions, cost: turn.cost })));
         }

@@ -2,9 +2,14 @@
 
 use cloison_abi::hypercall::Error;
 use cloison_abi::switchboard::Switchboard;
-use cloison_abi::{CpuId, GateId, GuestPhys, HostPhys, PartitionId};
+use cloison_abi::{CpuId, GuestPhys, HostPhys, PartitionId};
 use cloison_board::{Notices, Replies};
-use core::time::Duration;
+use cloison_virtio::GuestMemory;
+use core::{ops::Range, time::Duration};
+
+/// The supervisor's addresses that are for mirrors of other partitions' RAM, and for nothing else.
+pub const MIRRORS: [Range<GuestPhys>; 2] =
+    [GuestPhys(16 << 30)..GuestPhys(128 << 30), GuestPhys(288 << 30)..GuestPhys(512 << 30)];
 
 /// The two pages that the supervisor shares with one partition.
 #[derive(Clone, Copy)]
@@ -21,6 +26,8 @@ pub trait Elastic {
     fn now(&self) -> Duration;
     /// The Unix time at which that clock showed 0.
     fn epoch(&self) -> Duration;
+    /// The time-stamp counter.
+    fn ticks(&self) -> u64;
     /// Ticks of the time-stamp counter in a second.
     fn tsc_hz(&self) -> u64;
     /// The bytes of the supervisor's heap that are in use.
@@ -59,6 +66,8 @@ pub trait Elastic {
         slots: u32,
         base: GuestPhys,
     ) -> Result<(), Error>;
+    /// The mirror that `ServeDevices` has put at `base`. Its `size` bytes lie in [`MIRRORS`].
+    fn mirror(&mut self, base: GuestPhys, size: u64) -> GuestMemory;
     /// `SendInterrupt`.
     fn send_interrupt(
         &mut self,
@@ -68,8 +77,4 @@ pub trait Elastic {
     ) -> Result<(), Error>;
     /// `RaiseEvent`.
     fn raise_event(&mut self, partition: PartitionId) -> Result<(), Error>;
-    /// `OpenGate`, with a new owner.
-    fn open_gate_for(&mut self, gate: GateId, owner: PartitionId) -> Result<(), Error>;
-    /// `DestroyGate`.
-    fn destroy_gate(&mut self, gate: GateId) -> Result<(), Error>;
 }

@@ -5,7 +5,7 @@ use cloison_abi::hypercall::Error;
 use cloison_abi::machine::{HIGH_RAM, LOW_RAM_END};
 use cloison_abi::status::Standing;
 use cloison_abi::switchboard::{Forwarded, Switchboard};
-use cloison_abi::{BLOCK_SIZE, CpuId, GateId, GuestPhys, HostPhys, PartitionId};
+use cloison_abi::{BLOCK_SIZE, CpuId, GuestPhys, HostPhys, PartitionId};
 use cloison_supervisor::{Board, Elastic};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -75,6 +75,10 @@ impl Elastic for Fake {
 
     fn epoch(&self) -> Duration {
         Duration::from_secs(1_000_000)
+    }
+
+    fn ticks(&self) -> u64 {
+        self.now().as_nanos().try_into().unwrap()
     }
 
     fn tsc_hz(&self) -> u64 {
@@ -159,23 +163,15 @@ impl Elastic for Fake {
         Ok(())
     }
 
+    fn mirror(&mut self, _: GuestPhys, size: u64) -> cloison_virtio::GuestMemory {
+        cloison_virtio::GuestMemory::simulated(size)
+    }
+
     fn send_interrupt(&mut self, _: PartitionId, _: u64, _: u32) -> Result<(), Error> {
         Ok(())
     }
 
     fn raise_event(&mut self, _: PartitionId) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn open_gate_for(&mut self, gate: GateId, owner: PartitionId) -> Result<(), Error> {
-        self.get().gates[usize::from(gate.0)].definition.owner = owner;
-        cloison_supervisor::Hypervisor::open_gate(self, gate)
-    }
-
-    fn destroy_gate(&mut self, gate: GateId) -> Result<(), Error> {
-        let gate = &mut self.get().gates[usize::from(gate.0)];
-        assert!(gate.grants.is_empty());
-        gate.open = false;
         Ok(())
     }
 }

@@ -122,10 +122,15 @@ impl Elastic for Faulty {
     readings! {
         now() -> Duration;
         epoch() -> Duration;
+        ticks() -> u64;
         tsc_hz() -> u64;
         heap_used() -> u64;
         switchboard() -> &'static Switchboard;
         board(partition: PartitionId) -> Board;
+    }
+
+    fn mirror(&mut self, base: GuestPhys, size: u64) -> cloison_virtio::GuestMemory {
+        self.0.mirror(base, size)
     }
 
     calls! {
@@ -138,7 +143,5 @@ impl Elastic for Faulty {
         serve_devices(partition: PartitionId, slots: u32, base: GuestPhys) -> ();
         send_interrupt(partition: PartitionId, address: u64, data: u32) -> ();
         raise_event(partition: PartitionId) -> ();
-        destroy_gate(gate: GateId) -> ();
-        open_gate_for(gate: GateId, owner: PartitionId) -> ();
     }
 }

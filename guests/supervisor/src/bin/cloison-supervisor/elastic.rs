@@ -4,9 +4,10 @@ use crate::hypercalls::Hypercalls;
 use cloison_abi::hypercall::{Call, Error};
 use cloison_abi::machine::supervisor::{BOARDS, SWITCHBOARD};
 use cloison_abi::switchboard::Switchboard;
-use cloison_abi::{CpuId, GateId, GuestPhys, HostPhys, MAX_CPUS, PAGE_SIZE, PartitionId};
+use cloison_abi::{CpuId, GuestPhys, HostPhys, MAX_CPUS, PAGE_SIZE, PartitionId};
 use cloison_guest::{info, time};
-use cloison_supervisor::{Board, Elastic};
+use cloison_supervisor::{Board, Elastic, MIRRORS};
+use cloison_virtio::GuestMemory;
 use core::time::Duration;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -21,12 +22,17 @@ impl Elastic for Hypercalls {
         Duration::from_secs(info().tsc_epoch)
     }
 
+    fn ticks(&self) -> u64 {
+        time::ticks()
+    }
+
     fn tsc_hz(&self) -> u64 {
         info().tsc_hz
     }
 
     fn heap_used(&self) -> u64 {
-        0
+        let memory = cloison_guest::memory();
+        memory.total - memory.free
     }
 
     fn switchboard(&self) -> &'static Switchboard {
@@ -94,6 +100,12 @@ impl Elastic for Hypercalls {
         self.request(Call::ServeDevices, [partition.0.into(), slots.into(), base.0]).map(drop)
     }
 
+    fn mirror(&mut self, base: GuestPhys, size: u64) -> GuestMemory {
+        assert!(MIRRORS.iter().any(|it| it.contains(&base) && size <= it.end.0 - base.0));
+        // SAFETY: nothing but mirrors is ever mapped there, and touching a hole stops the supervisor.
+        unsafe { GuestMemory::mirror(base.0 as *mut u8, size) }
+    }
+
     fn send_interrupt(
         &mut self,
         partition: PartitionId,
@@ -105,13 +117,5 @@ impl Elastic for Hypercalls {
 
     fn raise_event(&mut self, partition: PartitionId) -> Result<(), Error> {
         self.request(Call::RaiseEvent, [partition.0.into()]).map(drop)
-    }
-
-    fn open_gate_for(&mut self, gate: GateId, owner: PartitionId) -> Result<(), Error> {
-        self.request(Call::OpenGate, [gate.0.into(), owner.0.into()]).map(drop)
-    }
-
-    fn destroy_gate(&mut self, gate: GateId) -> Result<(), Error> {
-        self.request(Call::DestroyGate, [gate.0.into()]).map(drop)
     }
 }
