@@ -4,23 +4,64 @@
 //! a thread each, so `q` works even when the machine does not answer.
 
 mod frame;
+mod screen;
 
 use super::{accounts, events::Cursor};
-use crate::failure::Result;
-use crate::machine::{Client, MachineName};
-use crate::output;
+use crate::failure::{Context, Result, signal_status};
+use crate::machine::{Client, MachineName, on_signals};
+use crate::{output, terminal::RawMode};
 use cloison_protocol::{Record, Usage};
 use frame::Frame;
+use ratatui::termion::screen::IntoAlternateScreen;
+use ratatui::{Terminal, backend::TermionBackend};
 use serde_json::{Value, json};
+use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::{thread, time::Duration};
 
+const PERIOD: Duration = Duration::from_secs(1);
 /// The time over which the first frame's rates are taken.
 const FIRST_PERIOD: Duration = Duration::from_millis(250);
+/// How soon a change of the window's size shows.
+const REDRAW: Duration = Duration::from_millis(200);
 const EVENTS_KEPT: usize = 10;
+const CTRL_C: u8 = 3;
 
-pub fn top(machine: &MachineName, _once: bool) -> Result<ExitCode> {
-    output::write(Sampler::new(machine)?.after(FIRST_PERIOD)?.text()).map(|()| ExitCode::SUCCESS)
+enum News {
+    Frame(Frame),
+    Scroll(isize),
+    End(Result<ExitCode>),
+}
+
+pub fn top(machine: &MachineName, once: bool) -> Result<ExitCode> {
+    let mut sampler = Sampler::new(machine)?;
+    let mut frame = sampler.after(FIRST_PERIOD)?;
+    if once || !io::stdout().is_terminal() {
+        return output::write(frame.text()).map(|()| ExitCode::SUCCESS);
+    }
+
+    let (sender, news) = mpsc::channel();
+    let (signals, keys) = (sender.clone(), sender.clone());
+    on_signals(move |signal| _ = signals.send(News::End(Ok(signal_status(signal)))))?;
+    let raw = RawMode::enter();
+    if raw.is_some() {
+        thread::spawn(move || read_keys(&keys));
+    }
+    thread::spawn(move || while sender.send(sampler.news()).is_ok() {});
+
+    let screen = io::stdout().into_alternate_screen().cannot("use the terminal")?;
+    let mut terminal = Terminal::new(TermionBackend::new(screen)).cannot("use the terminal")?;
+    let mut first_row = 0;
+    loop {
+        terminal.draw(|it| screen::draw(it, &frame, &mut first_row)).cannot("draw")?;
+        match news.recv_timeout(REDRAW) {
+            Ok(News::Frame(next)) => frame = next,
+            Ok(News::Scroll(rows)) => first_row = first_row.saturating_add_signed(rows),
+            Ok(News::End(result)) => return result,
+            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
+        }
+    }
 }
 
 /// Prints the totals from which the rates are made.
@@ -44,6 +85,18 @@ pub fn totals(machine: &MachineName) -> Result<()> {
         "supervisor_restarts": usage.supervisor_restarts,
         "partitions": partitions.collect::<Value>(),
     }))
+}
+
+fn read_keys(news: &Sender<News>) {
+    for key in io::stdin().lock().bytes().map_while(io::Result::ok) {
+        // The sequences of the arrow keys end in A and B.
+        let _ = news.send(match key {
+            b'q' | b'Q' | CTRL_C => News::End(Ok(ExitCode::SUCCESS)),
+            b'k' | b'A' => News::Scroll(-1),
+            b'j' | b'B' => News::Scroll(1),
+            _ => continue,
+        });
+    }
 }
 
 /// Makes each frame from the difference between two readings of the accounts.
@@ -70,5 +123,13 @@ impl Sampler {
         self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));
         let before = std::mem::replace(&mut self.last, usage);
         Ok(Frame::new(&self.machine, &partitions, [&before, &self.last], &self.events))
+    }
+
+    fn news(&mut self) -> News {
+        match self.after(PERIOD) {
+            Ok(frame) => News::Frame(frame),
+            Err(_) if self.client.machine_was_ended() => News::End(Ok(ExitCode::SUCCESS)),
+            Err(failure) => News::End(Err(failure)),
+        }
     }
 }
