@@ -1,13 +1,13 @@
 //! The command line. Its names are a promise to users' scripts.
 
 mod operation;
+mod platform;
 
 pub use operation::{Limit, Resize};
+pub use platform::{On, OnOrNative};
 
 use crate::machine::MachineName;
-use clap::builder::PossibleValue;
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use cloison_host::Platform;
+use clap::{Args, Parser, Subcommand};
 use std::{path::PathBuf, time::Duration};
 
 /// Divides a machine's CPUs, memory and devices among guest operating systems.
@@ -219,52 +219,6 @@ pub struct Format {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum On {
-    /// KVM where nested virtualization works, else QEMU
-    #[default]
-    Auto,
-    /// QEMU with nested KVM
-    Kvm,
-    /// QEMU's software emulation (SVM)
-    Qemu,
-    /// Bochs (VMX)
-    Bochs,
-}
-
-impl On {
-    /// The platform that this means on this host.
-    pub fn platform(self) -> Platform {
-        match self {
-            Self::Auto => Platform::auto(),
-            Self::Kvm => Platform::Kvm,
-            Self::Qemu => Platform::Qemu,
-            Self::Bochs => Platform::Bochs,
-        }
-    }
-}
-
-/// Where `bench ipc` runs: on a machine, or without one.
-#[derive(Clone, Copy, Debug)]
-pub enum OnOrNative {
-    On(On),
-    Native,
-}
-
-impl ValueEnum for OnOrNative {
-    fn value_variants<'a>() -> &'a [Self] {
-        use On::{Auto, Bochs, Kvm, Qemu};
-        &[Self::On(Auto), Self::On(Kvm), Self::On(Qemu), Self::On(Bochs), Self::Native]
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        match self {
-            Self::On(on) => on.to_possible_value(),
-            Self::Native => Some(PossibleValue::new("native").help("Two processes on this host")),
-        }
-    }
 }
 
 /// The longest timeout, which keeps deadlines within what a clock can hold.

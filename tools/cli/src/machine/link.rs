@@ -174,9 +174,6 @@ impl Session {
     fn answer(&self, id: RequestId, result: std::result::Result<Reply, Error>) {
         // The client has its answer before the end of the operation can end the machine.
         self.update(|view| {
-            if let Ok(Reply::Outcome(outcome)) = &result {
-                outcome.partitions.iter().for_each(|it| view.introduce(&it.name));
-            }
             self.link.deliver(id, Delivery::Reply(result));
             view.finish(id);
         });

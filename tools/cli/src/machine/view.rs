@@ -177,11 +177,6 @@ impl View {
         self.recovering = false;
     }
 
-    /// Adds a partition that an operation has made, in case its first event is still to come.
-    pub(super) fn introduce(&mut self, name: &str) {
-        self.record(name);
-    }
-
     pub(super) fn apply(&mut self, event: Event) {
         match event {
             Event::Booted => self.booted = true,
