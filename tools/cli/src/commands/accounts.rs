@@ -38,7 +38,7 @@ pub fn text(account: &PartitionUsage) -> String {
         ("CPU time owned", Some(seconds(account.cpu_ns))),
         ("CPU time busy", account.busy_ns.map(seconds)),
         ("memory in use", account.memory_used.map(bytes)),
-        ("memory at most", Some(Size(account.peak_memory).to_string())),
+        ("peak memory", Some(Size(account.peak_memory).to_string())),
         ("memory range", (min != max).then(|| format!("{min} to {max}"))),
         ("MiB x seconds", Some(account.memory_mib_s.to_string())),
     ];

@@ -86,7 +86,9 @@ pub fn describe(Record { partition, change, .. }: &Record) -> String {
     let Change { kind, amount, detail } = change;
     let amount = amount.map(|amount| match kind.split('_').next() {
         Some("cpu") => format!("CPU {amount}"),
-        _ => Size(amount).to_string(),
+        Some("memory") => Size(amount).to_string(),
+        Some("recovered") => format!("(restart {amount})"),
+        _ => amount.to_string(),
     });
     let words = [partition, kind, &amount.unwrap_or_default(), detail].map(sanitize);
     words.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
@@ -122,11 +124,13 @@ mod tests {
         let lines = [
             record(1500, "cpu_added", Some(3), ""),
             record(0, "memory_removed", Some(256 << 20), ""),
+            record(0, "recovered", Some(1), ""),
             record(u64::MAX, "failed", None, "it said\n\x1b[2Jno"),
         ];
         let expected = [
             "1970-01-01T00:00:01.500Z db cpu_added CPU 3",
             "1970-01-01T00:00:00.000Z db memory_removed 256M",
+            "1970-01-01T00:00:00.000Z db recovered (restart 1)",
             "9999-12-31T23:59:59.999Z db failed it said no",
         ];
         assert_eq!(lines.each_ref().map(line), expected);
