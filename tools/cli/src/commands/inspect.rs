@@ -71,10 +71,10 @@ pub fn stats(machine: &MachineName, name: Option<&str>, format: Format) -> Resul
         // A name that does not exist is an error, not an empty list.
         client.stats(name)?;
     }
-    let (mut all, partitions, usage) = (Vec::new(), client.list()?, client.usage().ok());
+    let (mut all, partitions, usage) = (Vec::new(), client.list()?, client.usage()?);
     for partition in partitions.into_iter().filter(|it| name.is_none_or(|name| name == it.name)) {
         let own = &partition.name;
-        let account = usage.as_ref().and_then(|usage| accounts::of(usage, own)).cloned();
+        let account = accounts::of(&usage, own).cloned();
         match client.stats(own).and_then(|stats| Ok((stats, client.gates(own)?))) {
             Ok((stats, gates)) => all.push(Counters::new(&stats, partition, gates, account)),
             // Another client has destroyed it meanwhile.
