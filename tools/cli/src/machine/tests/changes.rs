@@ -117,6 +117,7 @@ fn a_name_that_is_used_again_has_a_console_of_its_own() {
     rig.print(0, b"new\n");
     rig.emit(state(State::Crashed, false, 0));
     assert_eq!(output(&mut follower), b"");
+    rig.settle();
     assert_eq!(output(&mut rig.console(Since::Start)), b"new\n");
 
     for _ in 0..100 {
