@@ -171,9 +171,16 @@ impl Platform {
 }
 
 /// The `-cpu` with all that this QEMU emulates correctly.
+///
+/// ERMS and FSRM promise fast byte strings, which QEMU does a byte at a time. With them Linux takes
+/// thirty times as long to clear the memory that it unplugs.
 pub(crate) fn emulated_cpu(qemu: &Path) -> &'static str {
     let version = qemu_version(&ask(qemu, "--version"));
-    if version < Some(FIRST_QEMU_WITH_SOUND_CMPXCHG16B) { "max,-cx16" } else { "max" }
+    if version < Some(FIRST_QEMU_WITH_SOUND_CMPXCHG16B) {
+        "max,-erms,-fsrm,-cx16"
+    } else {
+        "max,-erms,-fsrm"
+    }
 }
 
 fn qemu_version(answer: &str) -> Option<(u32, u32)> {
