@@ -6,7 +6,7 @@ use cloison_board::{Answer, Notices, Presence, Replies};
 use cloison_guest::abi::machine::{self, NOTICES, REPLIES};
 use cloison_guest::resize::{self, Lease};
 use cloison_guest::time::{self, Duration};
-use cloison_guest::{interrupts, memory, port};
+use cloison_guest::{interrupts, memory, port, watchdog};
 use core::iter;
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use spin::mutex::SpinMutex;
@@ -34,6 +34,11 @@ pub fn follow() -> String {
 pub fn on_arrival(deed: &str) -> String {
     *ARRIVAL.lock() = deed.into();
     "ok".into()
+}
+
+pub fn feed() -> String {
+    watchdog::feed();
+    format!("{:?}", watchdog::period())
 }
 
 pub fn events() -> String {

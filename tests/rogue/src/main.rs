@@ -78,6 +78,7 @@ fn perform(deed: &str) {
         ("audit", []) => residue::audit(),
 
         ("follow", []) => elastic::follow(),
+        ("feed", []) => elastic::feed(),
         ("events", []) => elastic::events(),
         ("disown", &[cpu]) => elastic::disown(narrow(cpu)),
         ("hoard", &[mebibytes]) => elastic::hoard(narrow(mebibytes)),
