@@ -41,6 +41,9 @@ pub enum Error {
     /// The gate with this name refers to an image that is not there.
     #[error("Gate {0} refers to an image that is not in the bundle. Build the bundle again.")]
     MissingGateImage(String),
+    /// The disk with this name refers to an image that is not there.
+    #[error("Disk {0} refers to an image that is not in the bundle. Build the bundle again.")]
+    MissingDiskImage(String),
     /// The bundle would have this many bytes, which is more than [`MAX_SIZE`].
     #[error(
         "The images take {}M together, and a bundle holds at most {limit}. \

@@ -43,6 +43,11 @@ impl Manifest {
                 return Err(Error::MissingImage(partition.name.clone()));
             }
         }
+        for disk in &self.system.services.disks {
+            if disk.image().is_some_and(|id| id.0 >= self.images.len()) {
+                return Err(Error::MissingDiskImage(disk.name.clone()));
+            }
+        }
         match self.system.gates.iter().find(|gate| gate.image.0 >= self.images.len()) {
             Some(gate) => Err(Error::MissingGateImage(gate.name.clone())),
             None => Ok(()),

@@ -82,7 +82,9 @@ impl Writer {
 
         // The planner refuses more partitions than this, with a better message.
         let partitions = system.partitions.len().min(cloison_abi::MAX_CPUS) as u64;
-        let memory = SUPERVISOR_MEMORY + partitions * SUPERVISOR_MEMORY_PER_PARTITION;
+        let memory = SUPERVISOR_MEMORY
+            + partitions * SUPERVISOR_MEMORY_PER_PARTITION
+            + system.services.heap_needed(&system.partitions);
         let header = Header {
             magic: MAGIC,
             version: VERSION,

@@ -77,8 +77,8 @@ impl Images {
         })
     }
 
-    pub(crate) fn into_list(self) -> Vec<Image> {
-        self.list
+    pub(crate) fn into_parts(self) -> (Vec<Image>, PathBuf) {
+        (self.list, self.folder)
     }
 
     pub(crate) fn kernel(&self, reader: &mut Reader, value: &Value) -> Option<Source> {
@@ -117,10 +117,14 @@ impl Images {
         if text.trim().is_empty() || text.contains('\0') || is_builtin(text) {
             return reader.expected(value, "the path of a file", "\"images/name\"");
         }
-        match text.strip_prefix("~/").zip(std::env::home_dir()) {
-            Some((rest, home)) => Some(home.join(rest)),
-            None => Some(self.folder.join(text)),
-        }
+        Some(resolve(&self.folder, text))
+    }
+}
+
+pub(crate) fn resolve(folder: &Path, text: &str) -> PathBuf {
+    match text.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => folder.join(text),
     }
 }
 

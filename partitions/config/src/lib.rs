@@ -11,6 +11,7 @@ mod gate;
 mod image;
 mod machine;
 mod reader;
+mod services;
 mod size;
 mod system;
 mod text;
@@ -22,7 +23,7 @@ pub use size::{SizeError, parse_size};
 
 use cloison_plan::System;
 use reader::{Reader, Spans};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use text::Text;
 
 /// A commented config to start from.
@@ -41,6 +42,8 @@ pub struct Config {
     pub machine: Machine,
     /// One for each [`ImageId`](cloison_plan::ImageId) in `system`. No two have the same source.
     pub images: Vec<Image>,
+    /// Where relative paths start.
+    folder: PathBuf,
     text: Text,
     spans: Spans,
 }
@@ -86,10 +89,16 @@ impl Config {
 
         let (spans, errors) = reader.finish();
         if errors.diagnostics().is_empty() {
-            Ok(Self { system, machine, images: images.into_list(), text, spans })
+            let (images, folder) = images.into_parts();
+            Ok(Self { system, machine, images, folder, text, spans })
         } else {
             Err(errors)
         }
+    }
+
+    /// The file or folder that a disk's `file` or a folder's `path` means.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        image::resolve(&self.folder, path)
     }
 
     /// Points errors that were found later, by the planner or in an image, at their lines.

@@ -5,7 +5,7 @@
 
 use crate::image::{Images, Source};
 use crate::reader::{Reader, Table, Value, nearest};
-use crate::{device, gate};
+use crate::{device, gate, services};
 use cloison_plan::{Channel, Cpus, ImageId, OnCrash, Opening, Partition, Subject, System};
 
 const LAST_CPU: u16 = 255;
@@ -17,9 +17,13 @@ pub(crate) fn read(
     images: &mut Images,
     system: &mut System,
 ) {
-    for (name, table) in named_tables(reader, root, "partition", Subject::Partition) {
+    let mut short_disks = Vec::new();
+    for (name, mut table) in named_tables(reader, root, "partition", Subject::Partition) {
         let index = system.partitions.len();
-        system.partitions.push(partition(reader, index, name, table, images));
+        let mut partition = partition(reader, index, name, &mut table, images);
+        short_disks.extend(services::partition_keys(reader, index, &mut table, &mut partition));
+        reader.refuse_the_rest(table);
+        system.partitions.push(partition);
     }
     for (name, table) in named_tables(reader, root, "channel", Subject::Channel) {
         let index = system.channels.len();
@@ -33,14 +37,15 @@ pub(crate) fn read(
         let index = system.gates.len();
         system.gates.push(gate::read(reader, index, name, table, images));
     }
+    services::read(reader, root, images, short_disks, system);
 }
 
 /// The tables `[kind.NAME]`, in the order of the file.
-fn named_tables<'a>(
+pub(crate) fn named_tables<'a>(
     reader: &mut Reader,
     root: &mut Table<'a>,
     kind: &'static str,
-    subject: fn(usize) -> Subject,
+    subject: impl Fn(usize) -> Subject,
 ) -> Vec<(&'a str, Table<'a>)> {
     let header = format!("[{kind}.NAME]");
     let parent = root.optional(kind).and_then(|value| reader.table(value, &header));
@@ -61,7 +66,7 @@ fn partition(
     reader: &mut Reader,
     index: usize,
     name: &str,
-    mut table: Table,
+    table: &mut Table,
     images: &mut Images,
 ) -> Partition {
     let cpus = reader.field(Subject::Cpus(index), table.required("cpus", "1"), cpus);
@@ -76,7 +81,7 @@ fn partition(
     partition.watchdog_ms =
         reader.field(Subject::Watchdog(index), table.optional("watchdog"), milliseconds);
 
-    boot_images(reader, index, &mut table, images, &mut partition);
+    boot_images(reader, index, table, images, &mut partition);
     let cmdline = |reader: &mut Reader, value| reader.string(value, "\"quiet\"").map(String::from);
     partition.cmdline = reader.field(Subject::Cmdline(index), table.optional("cmdline"), cmdline);
     partition.on_crash =
@@ -86,9 +91,8 @@ fn partition(
     let trusts = reader.field(Subject::Trusts(index), table.optional("trusts"), gate::partitions);
     partition.trusts = trusts.unwrap_or_default();
 
-    reader.unsupported(&mut table, "layer", "layers");
-    reader.unsupported(&mut table, "calls", "calls between partitions");
-    reader.refuse_the_rest(table);
+    reader.unsupported(table, "layer", "layers");
+    reader.unsupported(table, "calls", "calls between partitions");
     partition
 }
 

@@ -4,6 +4,7 @@
 //! becomes an end of each new channel, and for any other a place is kept.
 
 use crate::planner::{fit, place};
+use crate::services::Section;
 use crate::{Cpus, Error, Errors, ImageId, Inventory, Partition, Plan, Size, Subject, System};
 use alloc::{collections::BTreeSet, format, string::String, vec::Vec};
 use cloison_abi::{BLOCK_SIZE, PartitionId};
@@ -18,6 +19,10 @@ pub trait Running {
     fn has_channel(&self, name: &str) -> bool;
     /// Whether it has a gate with this name.
     fn has_gate(&self, name: &str) -> bool;
+    /// Whether it has a disk or a folder with this name.
+    fn has_store(&self, _kind: Section, _name: &str) -> bool {
+        false
+    }
 }
 
 /// What one channel takes of a partition's directory and window.
@@ -53,8 +58,8 @@ impl Running for Nothing {
 }
 
 impl System {
-    /// The part that is about these partitions: they, the channels and gates that they use, and the
-    /// devices that they list.
+    /// The part that is about these partitions: they, the channels, gates and services that they
+    /// use, and the devices of those.
     pub fn select(mut self, names: &[String]) -> Result<Self, Error> {
         if let Some(name) = names.iter().find(|name| self.position(name).is_none()) {
             let cause = format!("The system has no partition named {name:.64}");
@@ -65,7 +70,10 @@ impl System {
         self.channels.retain(|channel| channel.between.iter().any(is_chosen));
         self.gates.retain(|gate| is_chosen(&gate.owner) || gate.callers.iter().any(is_chosen));
         let partitions = &self.partitions;
-        self.devices.retain(|device| partitions.iter().any(|it| it.devices.contains(&device.name)));
+        self.services.select(partitions);
+        let mut used = self.services.devices();
+        used.extend(partitions.iter().flat_map(|partition| &partition.devices));
+        self.devices.retain(|device| used.contains(&&device.name));
         Ok(self)
     }
 
@@ -74,7 +82,8 @@ impl System {
         let ends = self.channels.iter().flat_map(|channel| &channel.between);
         let users = self.gates.iter().flat_map(|gate| gate.callers.iter().chain([&gate.owner]));
         let trusted = self.partitions.iter().flat_map(|partition| &partition.trusts);
-        let names: BTreeSet<_> = ends.chain(users).chain(trusted).collect();
+        let names: BTreeSet<_> =
+            ends.chain(users).chain(trusted).chain(self.services.members()).collect();
         let mut whole = self.clone();
         for name in names.into_iter().filter(|name| self.position(name).is_none()) {
             // It is granted nothing until it is added, and its own trust is checked then.
@@ -129,6 +138,8 @@ pub fn plan_addition(
     let mut new = system.clone();
     new.channels.retain(|channel| !running.has_channel(&channel.name));
     new.gates.retain(|gate| !running.has_gate(&gate.name));
+    new.services.disks.retain(|disk| !running.has_store(Section::Disk, &disk.name));
+    new.services.folders.retain(|folder| !running.has_store(Section::Folder, &folder.name));
     let mut errors = Vec::new();
     let partitions = fit(&new, inventory, &mut errors);
     errors.iter_mut().for_each(|error| reword(error, &new, inventory));

@@ -1,5 +1,6 @@
 //! Why a system cannot be planned. Every error has a subject, a cause and a fix.
 
+use crate::services::{Key, Section};
 use alloc::{string::String, vec::Vec};
 use core::{fmt, ops::Deref};
 
@@ -60,6 +61,8 @@ pub enum Subject {
     MinMemory(usize),
     /// A partition's watchdog.
     Watchdog(usize),
+    /// A key of a service, or one of a partition that is about services.
+    Service(Section, usize, Key),
 }
 
 /// One reason why a system cannot run.

@@ -20,6 +20,7 @@ mod inventory;
 mod memory;
 mod planner;
 mod selector;
+pub mod services;
 mod size;
 mod sizing;
 mod spelling;

@@ -133,15 +133,15 @@ pub(crate) fn place(
 }
 
 impl System {
-    /// The bytes, in whole blocks, that the partitions, channels and gates take at boot. A size
-    /// beyond its limit counts as the limit.
+    /// The bytes, in whole blocks, that the partitions, channels, gates and services take at boot. A
+    /// size beyond its limit counts as the limit.
     pub fn memory_needed(&self) -> u64 {
         let ram = self.partitions.iter().map(|partition| partition.memory.min(MAX_RAM));
         let agents = self.partitions.iter().filter(|p| p.agent).map(|_| AGENT_CHANNEL_SIZE);
         let gates = self.gates.iter().flat_map(Gate::channel_sizes);
         let channels = self.channels.iter().filter(|channel| channel.open == Opening::AtBoot);
         let channels = channels.map(|channel| channel.size.min(MAX_CHANNEL_SIZE));
-        let sizes = ram.chain(agents).chain(channels).chain(gates);
+        let sizes = ram.chain(agents).chain(channels).chain(gates).chain([self.services.stored()]);
         sizes.map(|size| size.next_multiple_of(BLOCK_SIZE)).fold(0, u64::saturating_add)
     }
 }

@@ -3,7 +3,7 @@
 //! These types are stored in bundles by the names of their fields. A field is therefore never
 //! renamed or removed, and a new one has a default that means what its absence meant before.
 
-use crate::{Gate, Selector};
+use crate::{Gate, Selector, services::Services};
 use alloc::{string::String, vec::Vec};
 use cloison_abi::GuestPhys;
 use cloison_abi::machine::{HIGH_RAM, LOW_RAM_END};
@@ -28,6 +28,9 @@ pub struct System {
     /// The gates, in the order of each caller's slots.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<Gate>,
+    /// The networks, vsock groups, disks and folders.
+    #[serde(skip_serializing_if = "Services::is_empty")]
+    pub services: Services,
 }
 
 impl System {
@@ -87,6 +90,15 @@ pub struct Partition {
     /// It is stopped, as if it had crashed, unless it feeds its watchdog this often, in milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watchdog_ms: Option<u32>,
+    /// The names of its [disks](Services::disks), in the order of their slots.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<String>,
+    /// Its vsock address. `None` means the lowest that is free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cid: Option<u32>,
+    /// Whether `cloison`, run in it, may manage the machine.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub manage: bool,
 }
 
 impl Partition {
@@ -106,6 +118,9 @@ impl Partition {
             trusts: Vec::new(),
             min_memory: None,
             watchdog_ms: None,
+            disks: Vec::new(),
+            cid: None,
+            manage: false,
         }
     }
 

@@ -82,7 +82,7 @@ impl Checker<'_> {
         }
     }
 
-    fn how_to_name(&self, wanted: &str) -> String {
+    pub(super) fn how_to_name(&self, wanted: &str) -> String {
         let known = self.system.devices.iter().map(|it| &it.name).chain(self.beside.devices);
         let known: Vec<_> = known.map(String::as_str).collect();
         let is_address = wanted.contains(':');

@@ -30,6 +30,7 @@ impl System {
             (0..self.gates.len()).for_each(|index| checker.gate(index));
             (0..self.devices.len()).for_each(|index| checker.device(index));
             checker.device_lists();
+            checker.services();
         }
         Errors::unless_empty(checker.errors)
     }
@@ -74,6 +75,7 @@ macro_rules! refuse {
 mod devices;
 mod gates;
 mod resources;
+mod services;
 
 /// The first name that a short list has twice.
 fn repeated(names: &[String]) -> Option<&String> {
