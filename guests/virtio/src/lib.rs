@@ -25,13 +25,17 @@ mod fault;
 pub mod mem;
 #[allow(unsafe_code)]
 mod memory;
+pub mod net;
 mod pci;
+mod port;
 mod queue;
 mod span;
+pub mod vsock;
 
 pub use device::{Device, MAX_QUEUES, Model, feature, status};
 pub use fault::Fault;
 pub use memory::GuestMemory;
 pub use pci::{Function, Msi, Revival, SAVED_SIZE, Saved, Transport, slot_of};
+pub use port::{Polled, Port};
 pub use queue::{Budget, Chain, CopyFault, Gathered, MAX_SEGMENTS, Queue, Reader, Writer, copy};
 pub use span::{BLOCK, Span};

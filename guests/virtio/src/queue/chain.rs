@@ -83,6 +83,11 @@ impl Chain {
         u16::try_from(self.heads.len()).unwrap_or(u16::MAX)
     }
 
+    /// How many separate pieces of RAM it has.
+    pub fn segments(&self) -> usize {
+        self.segments.len()
+    }
+
     /// Reads it from the start.
     pub fn reader<'a>(&'a self, memory: &'a GuestMemory) -> Reader<'a> {
         Reader::new(memory, &self.segments[..self.split], self.readable)
