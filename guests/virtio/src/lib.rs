@@ -19,6 +19,7 @@
 
 extern crate alloc;
 
+pub mod blk;
 mod device;
 pub mod driver;
 mod fault;
