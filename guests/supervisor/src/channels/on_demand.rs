@@ -47,7 +47,8 @@ impl Channels {
             self.commit(journal, key);
         }
         self[key].admit(hypervisor);
-        if states(self) != before {
+        // When its memory goes, so does the record of who has left.
+        if states(self) != before || id.is_some() && self[key].id().is_none() {
             self.commit(journal, key);
             self.tell(hypervisor, self[key].ends.iter());
         }

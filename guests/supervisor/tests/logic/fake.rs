@@ -317,6 +317,13 @@ impl Hypervisor for Fake {
     ) -> Result<(), Error> {
         let mut machine = self.get();
         machine.log.push("detach");
+        let guest = machine.guest(id);
+        let entry =
+            guest.directory.filter(|_| guest.status.state == PartitionState::Running as u32);
+        let is_open = |entry: Entry| {
+            entry.size != 0 && entry.state == cloison_abi::channel::State::Open as u8
+        };
+        assert!(!entry.is_some_and(|it| is_open(it.entries[slot])), "its guest may be using it");
         let channel = machine.channel(channel);
         let Some(&place) = channel.ends.get(&id) else { return Ok(()) };
         assert_eq!(place, (slot, offset));

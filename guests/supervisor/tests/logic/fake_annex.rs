@@ -27,6 +27,12 @@ struct Loan {
     bytes: Vec<u8>,
 }
 
+/// A whole block is moved, and not copied.
+fn only_block(range: &Range<u64>) -> Option<u64> {
+    let block = range.start / BLOCK_SIZE;
+    (*range == (block * BLOCK_SIZE..(block + 1) * BLOCK_SIZE)).then_some(block)
+}
+
 impl Memory {
     fn assert_unlent(&self, range: &Range<u64>) {
         assert!(self.loans.iter().all(|loan| loan.end <= range.start || range.end <= loan.start));
@@ -58,7 +64,10 @@ impl Machine {
         let mut memory = self.annex.memory.borrow_mut();
         memory.assert_unlent(&range);
         memory.loans.push(range.clone());
-        memory.visit(range.clone(), |part| bytes.extend_from_slice(part));
+        match only_block(&range) {
+            Some(block) => bytes = memory.blocks.remove(&block).unwrap_or_else(|| vec![0; BLOCK]),
+            None => memory.visit(range.clone(), |part| bytes.extend_from_slice(part)),
+        }
         Annex(Box::new(Loan { memory: self.annex.memory.clone(), range, bytes }))
     }
 }
@@ -78,8 +87,13 @@ impl State {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let (mut memory, mut rest) = (self.memory.borrow_mut(), &self.bytes[..]);
+        let mut memory = self.memory.borrow_mut();
         memory.loans.retain(|loan| *loan != self.range);
+        if let Some(block) = only_block(&self.range) {
+            memory.blocks.insert(block, std::mem::take(&mut self.bytes));
+            return;
+        }
+        let mut rest = &self.bytes[..];
         memory.visit(self.range.clone(), |part| {
             part.copy_from_slice(rest.split_off(..part.len()).unwrap())
         });

@@ -13,7 +13,6 @@ use cloison_supervisor::{Annex, Board, Elastic, Hypervisor};
 use std::{sync::atomic::AtomicU64, time::Duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Fault {
     /// The call is refused, and does nothing.
     Refusal,

@@ -1,7 +1,9 @@
 //! The supervisor against a fake hypervisor and a client that speaks the real protocol.
 
 mod boot;
+mod changes;
 mod console;
+mod create;
 mod devices;
 mod exec;
 mod fake;
@@ -13,5 +15,8 @@ mod faulty;
 mod gates;
 mod life;
 mod on_demand;
+mod recovered;
+mod recovery;
 mod rig;
 mod routing;
+mod watchdog;

@@ -62,10 +62,13 @@ pub fn system() -> System {
     System::new(partitions, vec![Channel::new("wire", ["a", "b"], 8192)])
 }
 
-pub fn bundle(system: &System) -> Vec<u8> {
+pub fn images() -> Vec<Vec<u8>> {
     let gates = [&[0x90, 0xc3], &[0x0f, 0x30]].map(|code| crate::gates::image(code));
-    let images = [&[kernel(), pattern(5000), linux()][..], &gates].concat();
-    Writer::new(&kernel()).unwrap().write(system, &images).unwrap()
+    [&[kernel(), pattern(5000), linux()][..], &gates].concat()
+}
+
+pub fn bundle(system: &System) -> Vec<u8> {
+    Writer::new(&kernel()).unwrap().write(system, &images()).unwrap()
 }
 
 pub struct Rig {
