@@ -140,6 +140,11 @@ impl<R: Ring> Agent<R> {
         self.end_jobs(|_| true, &Err(error.clone()), outbox);
     }
 
+    /// Whether anything that it says could matter. Otherwise that can wait for the next command.
+    pub(crate) fn is_heeded(&self) -> bool {
+        !self.jobs.is_empty() || matches!(self.standing, Standing::Inherited | Standing::Awaited)
+    }
+
     /// Takes one turn in each direction.
     pub(crate) fn relay(&mut self, now: Duration, outbox: &mut Outbox) -> Next {
         if self.standing == Standing::Broken {

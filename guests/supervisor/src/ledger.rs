@@ -6,16 +6,7 @@ use cloison_abi::device::DeviceStatus;
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::{CpuStatus, MachineFlags, MemoryStatus, Ownership, Standing};
 use cloison_abi::{CpuId, DeviceId, HostPhys};
-use cloison_plan::{Extent, Inventory};
 use cloison_protocol::{Machine, Vendor};
-
-/// The CPUs and memory that have no owner, clean or not.
-pub(crate) fn inventory(hypervisor: &mut impl Hypervisor) -> Result<Inventory, Error> {
-    let cpus = cpus(hypervisor)?.into_iter().filter(|(_, status)| unowned(status.ownership));
-    let runs = memory(hypervisor)?.into_iter().filter(|run| unowned(run.ownership));
-    let extents = runs.map(|run| Extent { start: run.start, size: run.size });
-    Ok(Inventory::new(cpus.map(|(cpu, _)| cpu), extents))
-}
 
 pub(crate) fn machine(hypervisor: &mut impl Hypervisor) -> Result<Machine, Error> {
     let status = hypervisor.machine()?;

@@ -5,7 +5,6 @@
 //! can make a step long or make the supervisor hold more than a fixed amount for each partition.
 #![no_std]
 #![forbid(unsafe_code)]
-#![allow(dead_code)]
 
 extern crate alloc;
 

@@ -195,11 +195,13 @@ impl<'a, R: Ring> Roster<'a, R> {
             {
                 let more = partition.console.send(hypervisor, &mut self.chunk, outbox);
                 next = next.min(Next::now_if(more));
+                stays = more;
                 if let Some(agent) = &mut partition.agent {
-                    next = next.min(agent.relay(now, outbox));
+                    let due = agent.relay(now, outbox);
+                    next = next.min(due);
+                    // A doorbell does not say which agent has rung it.
+                    stays |= due != Next::Idle || agent.is_heeded();
                 }
-                // A doorbell does not say which agent has rung it.
-                stays = more || partition.agent.is_some();
             }
             if !stays {
                 self.partitions.touched.remove(id);

@@ -24,6 +24,8 @@ use core::time::Duration;
 const BATCH: Duration = Duration::from_millis(4);
 /// The most bytes of requests in one step.
 const INPUT_SIZE: usize = 256;
+/// A step reads that much this often, while it is within one long request such as an upload's piece.
+const READS: usize = 32;
 /// How often a supervisor that has been started again says so, until a client says hello.
 const CALL_PERIOD: Duration = Duration::from_secs(1);
 /// After this, or after a hello, it counts as working, and its earlier crashes are forgiven.
@@ -197,10 +199,22 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
 
     /// Serves the requests in the next bytes from the link, and says whether there were any bytes.
     fn listen(&mut self, now: Duration) -> bool {
-        let mut buffer = [0; INPUT_SIZE];
-        let count = self.link.receive(&mut buffer);
-        let mut input = &buffer[..count];
+        let (mut buffer, mut heard) = ([0; INPUT_SIZE], false);
+        for _ in 0..READS {
+            let count = self.link.receive(&mut buffer);
+            heard |= count != 0;
+            if self.serve_frames(&buffer[..count], now) || count < INPUT_SIZE {
+                break;
+            }
+        }
+        heard
+    }
+
+    /// Says whether any frame ended in `input`.
+    fn serve_frames(&mut self, mut input: &[u8], now: Duration) -> bool {
+        let mut any = false;
         while let Some(frame) = self.deframer.next_frame(&mut input) {
+            any = true;
             match frame.map(Request::decode) {
                 Ok(Ok((id, Request::Hello { session, .. }))) => self.hello(id, session),
                 Ok(Ok((id, request))) => match self.answer(id, request, now) {
@@ -213,7 +227,7 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
                 Ok(Err(DecodeError::Unreadable)) | Err(_) => {}
             }
         }
-        count != 0
+        any
     }
 
     fn hello(&mut self, id: RequestId, session: u64) {
