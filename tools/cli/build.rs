@@ -8,6 +8,8 @@ fn main() {
         Program::SUPERVISOR,
         Program::ECHO,
         Program::BENCH,
+        Program::NET_STACK,
+        Program::TCP_ECHO,
         Program::KV,
         Program::BOCHS_BOOT,
         Program::AGENT,

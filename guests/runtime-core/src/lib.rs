@@ -9,4 +9,5 @@ pub mod config;
 pub mod msi;
 pub mod power;
 pub mod resize;
+pub mod size_class;
 pub mod wakelock;

@@ -6,12 +6,14 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 const PREFIX: &str = "builtin:";
-const BUILTINS: [(&str, Source); 5] = [
+const BUILTINS: [(&str, Source); 7] = [
     ("linux", Source::LinuxKernel(Linux::Default)),
     ("linux-6.1", Source::LinuxKernel(Linux::V6_1)),
     ("linux-6.12", Source::LinuxKernel(Linux::V6_12)),
     ("echo", Source::Echo),
     ("bench", Source::Bench),
+    ("net-stack", Source::NetStack),
+    ("tcp-echo", Source::TcpEcho),
 ];
 
 /// An image that a config needs.
@@ -33,6 +35,10 @@ pub enum Source {
     Echo,
     /// `builtin:bench`.
     Bench,
+    /// `builtin:net-stack`.
+    NetStack,
+    /// `builtin:tcp-echo`.
+    TcpEcho,
     /// `builtin:kv`, which is a gate.
     Kv,
     /// The kernel of `builtin:linux`.

@@ -55,6 +55,10 @@ impl Program {
     pub const ECHO: Self = Self::bare_metal("cloison-echo");
     /// `builtin:bench`.
     pub const BENCH: Self = Self::bare_metal("cloison-bench");
+    /// `builtin:net-stack`.
+    pub const NET_STACK: Self = Self::bare_metal("cloison-net-stack");
+    /// `builtin:tcp-echo`.
+    pub const TCP_ECHO: Self = Self::bare_metal("cloison-tcp-echo");
     /// `builtin:kv`.
     pub const KV: Self = Self::bare_metal("cloison-kv");
     /// The boot sector for Bochs.

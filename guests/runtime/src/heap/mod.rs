@@ -1,14 +1,16 @@
 //! The global allocator. Its lock is held with interrupts off, so handlers may allocate.
 //!
-//! It takes from the base RAM while that has room, so that what was added stays free to leave.
+//! It takes from the base RAM while that has room, so that what was added stays free to leave. Small
+//! blocks have size classes, and those of the base RAM wait on a CPU's [`shelf`] when they are free.
 
 mod growth;
+mod shelf;
 
 use crate::board::{notices, replies};
 use crate::{info, interrupts, resize};
 use cloison_abi::machine::HIGH_RAM;
 use cloison_abi::{GuestPhys, PAGE_SIZE};
-use cloison_guest_core::resize::memory_allowed;
+use cloison_guest_core::{resize::memory_allowed, size_class::SizeClass};
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
 use core::ptr::{self, NonNull};
@@ -29,7 +31,9 @@ pub struct Memory {
 
 /// How much RAM the partition has, and how much of it is free.
 pub fn memory() -> Memory {
-    with_heaps(|heaps| heaps.memory())
+    let mut memory = with_heaps(|heaps| heaps.memory());
+    shelf::with_each(|shelf| memory.free += shelf.bytes() as u64);
+    memory
 }
 
 struct Heaps {
@@ -86,7 +90,23 @@ pub(crate) fn fit_growth(wanted: u64) -> u64 {
 
 /// A block of the base RAM below 2 GiB, which the global allocator can free.
 pub(crate) fn allocate_base(layout: Layout) -> Option<NonNull<u8>> {
-    with_heaps(|heaps| heaps.base.allocate_first_fit(layout).ok())
+    let layout = SizeClass::of(layout).map_or(layout, SizeClass::layout);
+    or_after_clearing(|| with_heaps(|heaps| heaps.base.allocate_first_fit(layout).ok()))
+}
+
+/// If `allocate` fails, tries again with all that the shelves held.
+fn or_after_clearing(allocate: impl Fn() -> Option<NonNull<u8>>) -> Option<NonNull<u8>> {
+    allocate().or_else(|| {
+        shelf::with_each(|shelf| {
+            for class in SizeClass::all() {
+                while let Some(block) = shelf.take(class) {
+                    // SAFETY: a shelf has only free blocks of the base RAM, of their class's layout.
+                    with_heaps(|heaps| unsafe { heaps.base.deallocate(block, class.layout()) });
+                }
+            }
+        });
+        allocate()
+    })
 }
 
 struct Allocator;
@@ -97,24 +117,44 @@ static ALLOCATOR: Allocator = Allocator;
 // SAFETY: each heap hands out disjoint blocks of the layout asked for, and the lock serialises them.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let block = with_heaps(|heaps| {
-            heaps.base.allocate_first_fit(layout).ok().or_else(|| heaps.growth.allocate(layout))
-        });
+        let class = SizeClass::of(layout);
+        let layout = class.map_or(layout, SizeClass::layout);
+        let block =
+            class.and_then(|class| shelf::with_own(|shelf| shelf.take(class))).or_else(|| {
+                or_after_clearing(|| {
+                    with_heaps(|heaps| {
+                        heaps
+                            .base
+                            .allocate_first_fit(layout)
+                            .ok()
+                            .or_else(|| heaps.growth.allocate(layout))
+                    })
+                })
+            });
         block.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller got `block` from `alloc`, with this layout, and its address tells from
-        // which heap.
-        let can_shrink = with_heaps(|heaps| unsafe {
+        let (class, is_base) = (SizeClass::of(layout), (block.addr() as u64) < HIGH_RAM.0);
+        let layout = class.map_or(layout, SizeClass::layout);
+        // SAFETY: the caller got `block` from `alloc`, which rounded the layout alike, and its address
+        // tells from which heap.
+        let can_shrink = unsafe {
             let block = NonNull::new_unchecked(block);
-            if (block.addr().get() as u64) < HIGH_RAM.0 {
-                heaps.base.deallocate(block, layout);
-                return false;
+            if class
+                .is_some_and(|class| is_base && shelf::with_own(|shelf| shelf.put(class, block)))
+            {
+                return;
             }
-            heaps.growth.free(block, layout);
-            heaps.growth.can_shrink()
-        });
+            with_heaps(|heaps| {
+                if is_base {
+                    heaps.base.deallocate(block, layout);
+                    return false;
+                }
+                heaps.growth.free(block, layout);
+                heaps.growth.can_shrink()
+            })
+        };
         if can_shrink {
             resize::look_again();
         }

@@ -107,6 +107,11 @@ impl Receiver {
         self.0.pop().map(|used| self.deliver(used, read))
     }
 
+    /// For waiting on other things too: see [`Queue::arm`].
+    pub fn arm(&self) -> Result<bool, Error> {
+        self.0.arm()
+    }
+
     /// Halts until a frame arrives or the deadline passes, and shows it to `read`.
     pub fn receive<T>(
         &mut self,

@@ -83,6 +83,12 @@ impl<const SIZE: usize> Queue<SIZE> {
         Some(Used { written: (written.ok()? as usize).min(len), buffer })
     }
 
+    /// Routes its interrupt to this CPU, and says whether there is nothing to [`pop`](Self::pop) until
+    /// that comes.
+    pub fn arm(&self) -> Result<bool, Error> {
+        self.transport.wait_for(self.index, None, || Some(!self.ring.can_pop()))
+    }
+
     /// Like [`pop`](Self::pop), but halts until there is one: see [`Transport::wait_for`].
     pub fn wait(&mut self, deadline: Option<Instant>) -> Result<Used, Error> {
         self.transport.clone().wait_for(self.index, deadline, || self.pop())

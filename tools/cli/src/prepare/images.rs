@@ -31,6 +31,8 @@ pub fn read(
             Source::File(path) => file(path, image.subject),
             Source::Echo => Some(embedded::ECHO.into()),
             Source::Bench => Some(embedded::BENCH.into()),
+            Source::NetStack => Some(embedded::NET_STACK.into()),
+            Source::TcpEcho => Some(embedded::TCP_ECHO.into()),
             Source::Kv => Some(embedded::KV.into()),
             Source::LinuxKernel(linux) => Some(cached(&assemble(*linux)?.kernel)?),
             Source::LinuxInitrd { linux, extra } => {
@@ -51,6 +53,8 @@ pub fn name(source: &Source) -> String {
         Source::File(path) => path.display().to_string(),
         Source::Echo => "builtin:echo".into(),
         Source::Bench => "builtin:bench".into(),
+        Source::NetStack => "builtin:net-stack".into(),
+        Source::TcpEcho => "builtin:tcp-echo".into(),
         Source::Kv => "builtin:kv".into(),
         Source::LinuxKernel(linux) | Source::LinuxInitrd { linux, .. } => match linux {
             Linux::Default => "builtin:linux".into(),
