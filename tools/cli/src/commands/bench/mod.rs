@@ -3,6 +3,7 @@
 mod native;
 mod report;
 mod resize;
+mod server;
 
 use super::run;
 use crate::args::{Format, On, OnOrNative};
@@ -72,6 +73,17 @@ pub fn resize(on: On, linux: bool, format: Format) -> Result<ExitCode> {
     print(&measurement, format)
 }
 
+pub fn net(on: On, format: Format) -> Result<ExitCode> {
+    let platform = on.platform();
+    let mut report = Report::new(platform);
+    if platform == Platform::Bochs {
+        report.omit("The TCP server is left out: Bochs has no virtio NIC. Use --on qemu.");
+    } else if let Err(status) = server::measure(platform, &mut report)? {
+        return Ok(status);
+    }
+    print(&Ok(report), format)
+}
+
 fn await_bystander(session: &Session, ready: impl Fn(&Record) -> bool) {
     let is_ready = |record: &Record| ready(record) || record.has_ended();
     drop(session.wait(Duration::MAX, |view| {
@@ -80,7 +92,7 @@ fn await_bystander(session: &Session, ready: impl Fn(&Record) -> bool) {
 }
 
 /// A report, or the exit status if a signal came first.
-type Measured = std::result::Result<Report, ExitCode>;
+type Measured<T = Report> = std::result::Result<T, ExitCode>;
 
 fn print(measured: &Measured, format: Format) -> Result<ExitCode> {
     match measured {
@@ -106,6 +118,19 @@ fn measure(
     limit: Duration,
     job: impl FnOnce(&Session, &MachineName) -> Result<()> + Send + 'static,
 ) -> Result<Measured> {
+    match boot(platform, config, limit, job)? {
+        Ok(console) => Report::parse(platform, &console).map(Ok),
+        Err(status) => Ok(Err(status)),
+    }
+}
+
+/// Boots `config`, has `job` end the machine, and gives what the first partition printed.
+fn boot(
+    platform: Platform,
+    config: &str,
+    limit: Duration,
+    job: impl FnOnce(&Session, &MachineName) -> Result<()> + Send + 'static,
+) -> Result<Measured<String>> {
     let prepared = Prepared::from_text(config)?;
     let partitions = prepared.partition_names();
     let name: MachineName =
@@ -129,7 +154,7 @@ fn measure(
         Ending::Signal(_) => return run::conclude(outcome, None).map(Err),
         _ => run::conclude(outcome, None).inspect_err(|_| output::note(console.trim_end()))?,
     };
-    Report::parse(platform, &console).map(Ok)
+    Ok(Ok(console))
 }
 
 fn await_results(session: &Session) {

@@ -79,6 +79,41 @@ impl Report {
         }
     }
 
+    /// A report of nothing yet.
+    pub fn new(platform: Platform) -> Self {
+        Self { platform, results: Vec::new(), omissions: String::new(), tsc_hz: 0 }
+    }
+
+    /// Adds a rate that was measured several times. `exits` are those of all its `operations`.
+    pub fn add_rate(
+        &mut self,
+        name: &str,
+        unit: &'static str,
+        mut rates: Vec<u64>,
+        exits: u64,
+        operations: u64,
+    ) {
+        rates.sort_unstable();
+        let rank = |percent: usize| {
+            rates.get((rates.len() * percent).div_ceil(100).checked_sub(1)?).copied()
+        };
+        let measurement = || {
+            Some(Measurement {
+                name: name.into(),
+                unit,
+                samples: rates.len() as u64,
+                p50: rank(50)?,
+                p99: rank(99)?,
+                max: rank(100)?,
+                exits: mean(exits, operations),
+                doorbells: None,
+                bytes: None,
+                split: None,
+            })
+        };
+        self.results.extend(measurement());
+    }
+
     /// Puts the supervisor's figures before the guest's.
     pub fn prepend(&mut self, all: impl IntoIterator<Item = Series>) {
         let results: Vec<_> = all.into_iter().filter_map(|series| self.summary(series)).collect();
