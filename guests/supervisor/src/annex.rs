@@ -6,7 +6,7 @@ use alloc::boxed::Box;
 use cloison_abi::hypercall::Error;
 use cloison_abi::machine::HIGH_RAM;
 use cloison_abi::{BLOCK_SIZE, GuestPhys, PartitionId};
-use cloison_plan::Extent;
+use cloison_plan::{Extent, services::MAX_STORED};
 use core::ops::{Deref, DerefMut, Range};
 
 /// The journal's block.
@@ -14,7 +14,9 @@ pub(crate) const JOURNAL: GuestPhys = HIGH_RAM;
 /// The block for the event log, the accounts and the holdings.
 pub(crate) const KEEP: GuestPhys = GuestPhys(HIGH_RAM.0 + BLOCK_SIZE);
 /// Where uploaded images go.
-pub(crate) const UPLOADS: Range<GuestPhys> = GuestPhys(KEEP.0 + BLOCK_SIZE)..GuestPhys(8 << 30);
+pub(crate) const UPLOADS: Range<GuestPhys> = GuestPhys(KEEP.0 + BLOCK_SIZE)..STORES.start;
+/// Where disks and folders are.
+pub(crate) const STORES: Range<GuestPhys> = GuestPhys(8 << 30)..GuestPhys((8 << 30) + MAX_STORED);
 
 /// The sole claim on some of the supervisor's plugged memory, which stays plugged while it lasts.
 pub struct Annex(pub Box<dyn DerefMut<Target = [u8]>>);

@@ -13,6 +13,7 @@ use crate::cleaning::Cleaning;
 use crate::images::Image;
 use crate::load::Guest;
 use crate::roster::Roster;
+use crate::services::Provision;
 use crate::{Hypervisor, Next, Ring};
 use alloc::{collections::BTreeMap, string::String, vec::Vec};
 use assemble::Parts;
@@ -53,14 +54,16 @@ pub(crate) struct Creation<'a> {
     /// Its CPUs and memory are those that have been set aside, and have no owner yet.
     plan: Plan,
     parts: Parts,
+    provision: Provision,
     stage: Stage<'a>,
 }
 
-/// The images that a system's partitions and gates are made from.
+/// The images that a system's partitions, disks and gates are made from.
 fn image_ids(system: &System) -> impl Iterator<Item = ImageId> {
     let of_partitions =
         system.partitions.iter().flat_map(|it| [it.kernel].into_iter().chain(it.initrd));
-    of_partitions.chain(system.gates.iter().map(|gate| gate.image))
+    let of_disks = system.services.disks.iter().filter_map(|disk| disk.image());
+    of_partitions.chain(of_disks).chain(system.gates.iter().map(|gate| gate.image))
 }
 
 impl<'a> Creation<'a> {
@@ -98,15 +101,19 @@ impl<'a> Creation<'a> {
         now: Duration,
     ) -> Result<Progress, String> {
         let next = match &mut self.stage {
-            Stage::Cleaning(cleaning, guests) => match cleaning.step(hypervisor, now)? {
-                Next::Idle => {
-                    let guests = mem::take(guests);
-                    self.assemble(hypervisor, roster, guests)?;
-                    self.stage = Stage::Loading(0);
-                    Next::Now
+            Stage::Cleaning(cleaning, guests) => {
+                let means = (&mut roster.services, &mut roster.estate.reserve);
+                let next = cleaning.step(hypervisor, now)?;
+                match next.min(self.provision.step(hypervisor, means, &self.images, now)?) {
+                    Next::Idle => {
+                        let guests = mem::take(guests);
+                        self.assemble(hypervisor, roster, guests)?;
+                        self.stage = Stage::Loading(0);
+                        Next::Now
+                    }
+                    next => next,
                 }
-                next => next,
-            },
+            }
             Stage::Loading(loaded) => {
                 match self.parts.load_some(hypervisor, roster, loaded, now)? {
                     Next::Idle => {

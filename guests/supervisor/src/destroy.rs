@@ -68,6 +68,9 @@ impl<R: Ring> Roster<'_, R> {
         }
         let of_channels = channels.follow(hypervisor, &mut estate.reserve, journal, now);
         let of_images = images.sweep(hypervisor, &mut estate.reserve, now);
+        if !self.is_creating {
+            next = next.min(self.services.sweep(hypervisor, (&mut estate.reserve, journal), now));
+        }
         // Operations may be waiting for that.
         let has_finished = !was_tidy && self.has_freed_all();
         next.min(of_gates).min(of_channels).min(of_images).min(Next::now_if(has_finished))
@@ -90,6 +93,7 @@ impl<R: Ring> Roster<'_, R> {
         let partition = self.partitions.remove(id);
         self.condemned.remove(&id);
         self.gates.leave(id);
+        self.services.leave(&mut self.journal, id);
         self.channels.leave(hypervisor, &mut self.journal, id);
         forget(&mut self.journal, id);
         self.journal.commit();
@@ -112,7 +116,10 @@ impl<R: Ring> Roster<'_, R> {
     }
 
     fn has_freed_all(&self) -> bool {
-        self.channels.is_tidy() && self.gates.is_tidy(&self.channels) && self.images.is_tidy()
+        self.channels.is_tidy()
+            && self.gates.is_tidy(&self.channels)
+            && self.images.is_tidy()
+            && self.services.is_tidy()
     }
 
     /// Takes a request to destroy a step further.

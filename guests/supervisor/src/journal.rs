@@ -29,6 +29,12 @@ pub(crate) enum Topic {
     Life,
     Channel,
     Gate,
+    /// A network, a disk, a folder, or all of vsock.
+    Service,
+    /// The functions that a partition is served.
+    Served,
+    /// A real device that the supervisor drives.
+    Drive,
 }
 
 pub(crate) struct Journal {

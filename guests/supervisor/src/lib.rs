@@ -39,6 +39,7 @@ mod roster;
 mod sampling;
 mod schedule;
 mod served;
+mod services;
 mod stuck;
 mod supervisor;
 mod watchdog;

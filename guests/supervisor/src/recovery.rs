@@ -13,6 +13,7 @@ use crate::journal::{Journal, Topic};
 use crate::partition::{Fate, Partition, Survivor};
 use crate::resize::{Estate, Keep};
 use crate::roster::Roster;
+use crate::services::Services;
 use crate::{Hypervisor, Ring, ledger};
 use alloc::{collections::BTreeSet, vec::Vec};
 use cloison_abi::gate::MAX_GATES;
@@ -48,6 +49,7 @@ impl<'a, R: Ring> Roster<'a, R> {
             let ids = Vec::from_iter(survivors.iter().map(|survivor| survivor.id));
             destroy_strays(hypervisor, &ids, &channels, &gates)?;
             images.drop_the_rest(hypervisor)?;
+            Services::drop_strays(hypervisor, &journal)?;
             ids.into_iter().chain([PartitionId::SUPERVISOR]).for_each(|id| settle(hypervisor, id));
         }
 
@@ -59,6 +61,7 @@ impl<'a, R: Ring> Roster<'a, R> {
                 Partition::recover(hypervisor, &mut this.estate, &this.channels, survivor)?;
             this.partitions.insert(partition);
         }
+        this.recover_services(hypervisor);
         for id in this.partitions.ids().to_vec() {
             this.resume(hypervisor, id)?;
         }

@@ -38,6 +38,7 @@ pub(crate) use requests::Work;
 
 /// The bytes that are kept for each partition.
 const PAGE: usize = 3072 + Served::KEEP_SIZE;
+const _: () = assert!(Estate::keep_size(cloison_abi::MAX_CPUS) as u64 <= cloison_abi::BLOCK_SIZE);
 
 /// All that belongs to no one partition.
 pub(crate) struct Estate {
@@ -55,7 +56,7 @@ pub(crate) struct Estate {
 
 impl Estate {
     /// The bytes that it needs to keep, on a machine with this many CPUs.
-    pub(crate) fn keep_size(cpus: usize) -> usize {
+    pub(crate) const fn keep_size(cpus: usize) -> usize {
         EventLog::SIZE + (cpus + 1) * PAGE
     }
 
@@ -80,7 +81,7 @@ impl Estate {
     }
 
     /// What is kept for a partition: its account, its served devices, and the rest.
-    fn page_of(&self, id: PartitionId) -> (Account, Keep, Keep) {
+    pub(crate) fn page_of(&self, id: PartitionId) -> (Account, Keep, Keep) {
         const REST: usize = Account::SIZE + Served::KEEP_SIZE;
         let page = self.keep.part(EventLog::SIZE + usize::from(id.0) * PAGE, PAGE);
         let served = page.part(Account::SIZE, Served::KEEP_SIZE);
@@ -96,8 +97,9 @@ impl<R: Ring> Roster<'_, R> {
         for id in kicks.iter() {
             kicks.remove(id);
             self.estate.attention.insert(id);
+            self.services.wake(PartitionId(id));
         }
-        let mut next = Next::Idle;
+        let mut next = self.serve_hubs(hypervisor, now);
         for id in Vec::from_iter(self.estate.attention.iter()) {
             let (mut due, mut has_operation) = (Next::Idle, false);
             if let Some(partition) = self.partitions.get_mut(PartitionId(id)) {
@@ -118,6 +120,7 @@ impl<R: Ring> Roster<'_, R> {
     /// To be called when a partition has been found stopped.
     pub(crate) fn after_stop(&mut self, hypervisor: &mut impl Hypervisor, id: PartitionId) {
         self.partitions[id].holdings.after_stop(hypervisor);
+        self.services.power_cycle(id);
     }
 
     /// Does a little of what nobody waits for. It is for steps that leave nothing else to do.

@@ -10,6 +10,7 @@ use crate::outbox::{Outbox, failure};
 use crate::partition::{Fate, Partition};
 use crate::partitions::Partitions;
 use crate::resize::{Estate, Operations};
+use crate::services::Services;
 use crate::stuck::Watch;
 use crate::watchdog::Watchdogs;
 use crate::work::Work;
@@ -29,6 +30,7 @@ pub(crate) struct Roster<'a, R> {
     pub(crate) operations: Operations<Work<'a>>,
     pub(crate) channels: Channels,
     pub(crate) gates: Gates<'a>,
+    pub(crate) services: Services,
     pub(crate) images: Images<'a>,
     pub(crate) catalog: Catalog,
     pub(crate) journal: Journal,
@@ -58,6 +60,7 @@ impl<'a, R: Ring> Roster<'a, R> {
             operations: Operations::default(),
             channels: Channels::default(),
             gates: Gates::default(),
+            services: Services::default(),
             images,
             catalog: Catalog::default(),
             journal,

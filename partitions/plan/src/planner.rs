@@ -37,6 +37,8 @@ pub struct PartitionPlan {
     pub memory: Vec<Extent>,
     /// Its devices in the order of its list, if the inventory [has any](Inventory::with_devices).
     pub devices: Vec<DevicePlan>,
+    /// A mask of the PCI slots of its [services](System::served).
+    pub served_slots: u32,
 }
 
 /// What one channel gets.
@@ -110,7 +112,9 @@ pub(crate) fn fit(
         None => vec![Vec::new(); system.partitions.len()],
     };
     let shares = cpus.into_iter().zip(devices);
-    shares.map(|(cpus, devices)| PartitionPlan { cpus, memory: Vec::new(), devices }).collect()
+    shares
+        .map(|(cpus, devices)| PartitionPlan { cpus, memory: Vec::new(), devices, served_slots: 0 })
+        .collect()
 }
 
 /// Chooses the memory of a system that fits, and the places of its channels.
@@ -125,6 +129,7 @@ pub(crate) fn place(
     place_untranslated(system, inventory, &mut partitions, &mut pool)?;
     let (channels, gates) = connect::connect(system, running, &mut pool)?;
     for (partition, share) in system.partitions.iter().zip(&mut partitions) {
+        share.served_slots = system.served_slots(partition);
         if share.memory.is_empty() {
             share.memory = pool.take(partition.memory);
         }

@@ -62,6 +62,7 @@ impl<'a> Creation<'a> {
             roster.partitions.insert(partition);
         }
         let joined = self.connect(hypervisor, roster)?;
+        self.provision.join(hypervisor, roster, &self.parts.partitions);
 
         let Roster { partitions, channels, gates, journal, rank, .. } = roster;
         for &id in &self.parts.partitions {

@@ -6,6 +6,7 @@ use crate::devices::{self, Catalog};
 use crate::images::Image;
 use crate::load::Guest;
 use crate::roster::Roster;
+use crate::services::Provision;
 use crate::{Hypervisor, Ring};
 use alloc::string::{String, ToString};
 use alloc::{collections::BTreeMap, format, vec, vec::Vec};
@@ -30,6 +31,10 @@ impl<R: Ring> Running for Roster<'_, R> {
 
     fn has_gate(&self, name: &str) -> bool {
         self.gates.find(name).is_some()
+    }
+
+    fn has_store(&self, kind: plan::services::Section, name: &str) -> bool {
+        self.services.has(kind, name)
     }
 }
 
@@ -95,12 +100,14 @@ impl<'a> Creation<'a> {
         let problems =
             shares.filter_map(|(guest, share)| guest.place(share, &roster.estate.apic_ids).err());
         Refusal::unless_empty(problems.collect())?;
+        let provision = Provision::plan(hypervisor, roster, (&system, &images))
+            .map_err(|problems| Refusal { kind: ErrorKind::Invalid, problems })?;
 
         let cleaning =
             Cleaning::new(&plan, roster.estate.reserve.set_aside(&plan), hypervisor.now());
         roster.is_creating = true;
         let (parts, stage) = (Parts::default(), Stage::Cleaning(cleaning, guests));
-        Ok(Self { system, images, is_boot, plan, parts, stage })
+        Ok(Self { system, images, is_boot, plan, parts, provision, stage })
     }
 }
 

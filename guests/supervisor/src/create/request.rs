@@ -57,7 +57,8 @@ impl Create<'_> {
     /// What it must have to itself.
     pub(crate) fn subjects(&self) -> Vec<String> {
         let names = self.system.partitions.iter().map(|partition| partition.name.clone());
-        let has_devices = self.system.partitions.iter().any(|it| !it.devices.is_empty());
+        let has_devices = self.system.partitions.iter().any(|it| !it.devices.is_empty())
+            || !self.system.services.devices().is_empty();
         names.chain(has_devices.then(|| DEVICES.into())).collect()
     }
 }
@@ -126,7 +127,8 @@ impl<'a, R: Ring> Roster<'a, R> {
 
         // A partition may list a device that only the machine has a name for.
         let named = &self.estate.named;
-        for name in system.partitions.iter().flat_map(|partition| &partition.devices) {
+        let listed = system.partitions.iter().flat_map(|partition| &partition.devices);
+        for name in listed.chain(system.services.devices()) {
             let is_known = system.devices.iter().any(|device| device.name == *name);
             system.devices.extend(named.device(name).filter(|_| !is_known).cloned());
         }

@@ -7,14 +7,14 @@ use crate::accounts::Account;
 use crate::devices::{Equipment, Fitting};
 use crate::events::Kind;
 use crate::platform::refusal;
-use crate::served::Served;
+use crate::served::{Mirror, SavedSlots, Served};
 use crate::{Hypervisor, Next, ledger};
 use alloc::{format, rc::Rc, string::String, vec::Vec};
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::{Ownership, PartitionState, Standing};
 use cloison_abi::{ApicId, CpuId, GuestPhys, Name, PartitionId};
 use cloison_loader::{Boot, Layout};
-use cloison_plan::{Partition, PartitionPlan};
+use cloison_plan::{Partition, PartitionPlan, services::MEMORY_SLOT};
 use core::{mem, time::Duration};
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 struct Saved {
     boot_cpu: u16,
     target: u64,
-    mirror: Option<u64>,
+    mirror: Option<Mirror>,
     devices: Vec<Fitting>,
 }
 
@@ -39,7 +39,9 @@ pub(crate) struct Holdings {
     pub(super) bulletin: Bulletin,
     pub(super) leaving: Leaving,
     pub(super) is_linux: bool,
-    /// With these it takes memory through virtio-mem, and not through its board.
+    /// It has one if the supervisor serves it any function.
+    pub(crate) mirror: Option<Mirror>,
+    /// With this it takes memory through virtio-mem, and not through its board.
     pub(crate) served: Option<Served>,
     pub(super) watchdog_ms: u32,
     pub(super) apic_ids: Rc<[ApicId]>,
@@ -91,6 +93,7 @@ impl Holdings {
             bulletin: Bulletin::new(id, hypervisor.board(id)),
             leaving: Leaving::default(),
             is_linux,
+            mirror: None,
             served: None,
             poller: Poller::default(),
             watchdog_ms: description.watchdog_ms.unwrap_or(0),
@@ -111,12 +114,13 @@ impl Holdings {
     ) -> Result<Self, String> {
         let refused = refusal("create", &description.name);
         let mut this = Self::empty(hypervisor, estate, id, guest);
-        let mirror = this.prepare_serving(hypervisor, estate)?;
+        let mirror = this.prepare_serving(hypervisor, estate, share.served_slots)?;
+        let has_virtio_mem = mirror.is_some_and(|it| it.has_virtio_mem());
         share.cpus.iter().try_for_each(|&cpu| hypervisor.assign_cpu(id, cpu)).map_err(refused)?;
         this.cpus = share.cpus.clone();
         let mut rest = this.memory.assign_base(hypervisor, &share.memory).map_err(refused)?;
         let target = rest.iter().map(|extent| extent.size).sum();
-        for extent in if mirror.is_some() { Vec::new() } else { mem::take(&mut rest) } {
+        for extent in if has_virtio_mem { Vec::new() } else { mem::take(&mut rest) } {
             let top = this.memory.growth.start + this.memory.plugged();
             this.memory.plug(hypervisor, top, extent).map_err(refused)?;
         }
@@ -128,30 +132,34 @@ impl Holdings {
 
         rest.into_iter().for_each(|extent| estate.reserve.return_clean(extent));
         this.account.clear();
-        Served::forget(estate.page_of(id).1);
+        SavedSlots(estate.page_of(id).1).forget(mirror.map_or(0, |it| it.slots));
         this.register(hypervisor, estate, target, mirror);
         Ok(this)
     }
 
-    /// The place of its mirror, if it is to have served devices.
+    /// Has the hypervisor forward the accesses to its `services`, and to virtio-mem if it needs that.
     fn prepare_serving(
         &self,
         hypervisor: &mut impl Hypervisor,
         estate: &Estate,
-    ) -> Result<Option<GuestPhys>, String> {
-        if !self.is_linux || self.memory.limit() == 0 {
+        services: u32,
+    ) -> Result<Option<Mirror>, String> {
+        let is_elastic = self.memory.limit() != 0;
+        let slots = services | u32::from(self.is_linux && is_elastic) << MEMORY_SLOT;
+        if slots == 0 {
             return Ok(None);
         }
-        let base = estate.mirrors.find(Served::reach(&self.memory)).ok_or_else(|| {
+        let size = if is_elastic { Served::reach(&self.memory) } else { self.memory.base_end() };
+        let base = estate.mirrors.find(size).ok_or_else(|| {
             format!(
                 "Cannot create {}: the supervisor has no addresses left for the memory of another \
-                 Linux partition that can be resized. Lower its `max_memory`, or destroy such a partition.",
+                 partition with services or virtio-mem. Lower its `max_memory`, or destroy such a partition.",
                 self.name
             )
         })?;
-        Served::prepare(hypervisor, self.id, base)
+        (hypervisor.serve_devices(self.id, slots, base))
             .map_err(refusal("create", self.name.as_str()))?;
-        Ok(Some(base))
+        Ok(Some(Mirror { base: base.0, size, slots }))
     }
 
     /// Finds out what a partition has, after a crash of the supervisor. It must have settled before
@@ -168,17 +176,18 @@ impl Holdings {
         let cpus = ledger::cpus(hypervisor)?.into_iter();
         this.cpus = cpus.filter(|(_, it)| it.ownership == ours).map(|(cpu, _)| cpu).collect();
         this.cpus.sort_by_key(|cpu| cpu.0 != saved.boot_cpu);
-        this.memory.find(hypervisor, saved.mirror.map(|_| Served::reach(&this.memory)))?;
+        let reach = saved.mirror.filter(Mirror::has_virtio_mem).map(|mirror| mirror.size);
+        this.memory.find(hypervisor, reach)?;
         this.devices = Equipment::recover(hypervisor, ours, saved.devices)?;
         this.changed = true;
         // Linux goes back to the last size that it completed, and any other guest keeps its piece.
-        let target = if saved.mirror.is_some() { saved.target } else { this.memory.plugged() };
+        let target = if reach.is_some() { saved.target } else { this.memory.plugged() };
         let kind = if target > saved.target { Kind::MemoryAdded } else { Kind::MemoryRemoved };
         if let change @ 1.. = target.abs_diff(saved.target) {
             estate.log.append(hypervisor, this.name.as_str(), kind, Some(change), "");
         }
         let is_running = hypervisor.partition(id)?.state != PartitionState::Stopped as u32;
-        this.register(hypervisor, estate, target, saved.mirror.map(GuestPhys));
+        this.register(hypervisor, estate, target, saved.mirror);
         if is_running {
             this.repair_board(hypervisor.now());
             // An access may have been taken from the switchboard, and not answered.
@@ -193,14 +202,14 @@ impl Holdings {
         hypervisor: &mut impl Hypervisor,
         estate: &mut Estate,
         target: u64,
-        mirror: Option<GuestPhys>,
+        mirror: Option<Mirror>,
     ) {
         self.memory.set_target(&mut estate.reserve, target);
-        if let Some(base) = mirror {
-            estate.mirrors.insert(base, Served::reach(&self.memory));
-            let saved = estate.page_of(self.id).1;
+        self.mirror = mirror.inspect(|&mirror| estate.mirrors.insert(mirror));
+        if let Some(mirror) = mirror.filter(Mirror::has_virtio_mem) {
+            let saved = SavedSlots(estate.page_of(self.id).1);
             self.served =
-                Some(Served::new(hypervisor, (self.id, base), (&self.memory, target), saved));
+                Some(Served::new(hypervisor, (self.id, mirror), (&self.memory, target), saved));
         }
         self.devices().iter().for_each(|it| estate.reserve.set_holder(it.id(), Some(self.name)));
         self.charge(hypervisor.now());
@@ -209,7 +218,7 @@ impl Holdings {
 
     /// Gives all back to the reserve, once the partition has been destroyed.
     pub(crate) fn destroyed(self, estate: &mut Estate, now: Duration) {
-        self.served.iter().for_each(|served| estate.mirrors.remove(served.base));
+        self.mirror.into_iter().for_each(|mirror| estate.mirrors.remove(mirror));
         self.devices().iter().for_each(|device| estate.reserve.set_holder(device.id(), None));
         let cpus = self.cpus.into_iter().chain(self.leaving.into_cpus());
         cpus.for_each(|cpu| estate.reserve.return_cpu(cpu, now));
@@ -221,7 +230,7 @@ impl Holdings {
         let saved = Saved {
             boot_cpu: self.cpus.first().map_or(0, |cpu| cpu.0),
             target: self.memory.target(),
-            mirror: self.served.as_ref().map(|served| served.base.0),
+            mirror: self.mirror,
             devices: self.devices().into(),
         };
         self.saved.write(&postcard::to_allocvec(&saved).unwrap_or_default());

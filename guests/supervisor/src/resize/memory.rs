@@ -27,6 +27,7 @@ pub(crate) struct Memory {
     kept: u64,
     /// What the reserve has been told.
     claim: Claim,
+    version: u64,
 }
 
 impl Memory {
@@ -43,6 +44,7 @@ impl Memory {
             target: 0,
             kept: 0,
             claim: Claim::default(),
+            version: 0,
         }
     }
 
@@ -99,6 +101,17 @@ impl Memory {
 
     pub(crate) fn base_size(&self) -> u64 {
         self.base_size
+    }
+
+    /// The first address above its base RAM.
+    pub(crate) fn base_end(&self) -> u64 {
+        let high = self.base_size.saturating_sub(LOW_RAM_END.0);
+        if high == 0 { self.base_size } else { HIGH_RAM.0 + high }
+    }
+
+    /// Changes whenever its [ranges](Self::ranges) do.
+    pub(crate) fn version(&self) -> u64 {
+        self.version
     }
 
     /// The most that can be plugged.
@@ -222,6 +235,7 @@ impl Memory {
         let Some((_, end)) = self.highest_in(range.clone()) else { return Ok(true) };
         let start = range.start.max(GuestPhys(end.0 - MAX_MAP_SIZE));
         hypervisor.unplug_memory(self.id, start, end.0 - start.0)?;
+        self.version += 1;
         while let Some((run, top)) = self.highest_in(start..end) {
             let (extent, bottom) = (self.plugged[&run], run.max(start));
             let part = |from: GuestPhys, to: GuestPhys| Extent {
@@ -252,6 +266,7 @@ impl Memory {
 
     fn note_plugged(&mut self, address: GuestPhys, extent: Extent) {
         self.plugged_size += extent.size;
+        self.version += 1;
         match self.plugged.range_mut(..address).next_back() {
             Some((&start, below))
                 if (start + below.size, below.end()) == (address, extent.start)

@@ -78,6 +78,12 @@ impl Cargo {
             .filter(|&id| id != hardware.id && estate.reserve.holder(id).is_some());
         let ids: Vec<_> = [hardware.id].into_iter().chain(held).collect();
         let holder = ids.iter().find_map(|&id| estate.reserve.holder(id));
+        if holder.is_some_and(|name| name.as_str() == cloison_plan::SUPERVISOR_NAME) {
+            return invalid(format!(
+                "The supervisor drives {text:.64} for a network or a disk. Destroy the partitions that \
+                 use that first."
+            ));
+        }
         Ok(Self { statuses, asked, ids, holder })
     }
 
@@ -190,8 +196,10 @@ impl Holdings {
         if device.slot().is_none() {
             return Ok(device);
         }
-        let mut slots =
-            FIRST_DEVICE..self.served.as_ref().map_or(32, |served| served.lowest_slot());
+        let mut slots = FIRST_DEVICE
+            ..(0..32)
+                .find(|slot| self.mirror.is_some_and(|it| it.slots >> slot & 1 != 0))
+                .unwrap_or(32);
         let Some(slot) = slots.find(|&slot| others.iter().all(|it| it.slot() != Some(slot))) else {
             return invalid(format!(
                 "Cannot give {device} to {name}: its PCI bus is full. Release one of its devices."

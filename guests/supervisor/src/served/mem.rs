@@ -21,11 +21,11 @@ pub(super) struct Task {
 impl Served {
     /// The bytes that the guest knows it has.
     pub(crate) fn plugged(&self) -> u64 {
-        self.devices.mem.plugged()
+        self.mem.plugged()
     }
 
     pub(crate) fn is_driven(&self) -> bool {
-        self.devices.mem.transport.is_running()
+        self.mem.transport.is_running()
     }
 
     /// Whether the guest is waiting for the supervisor.
@@ -35,7 +35,7 @@ impl Served {
 
     /// Asks the guest to have `size` bytes plugged.
     pub(crate) fn request(&mut self, hypervisor: &mut impl Elastic, size: u64) {
-        self.devices.mem.set_requested(size);
+        self.mem.set_requested(size);
         self.flush(hypervisor);
     }
 
@@ -55,7 +55,7 @@ impl Served {
         let next = if self.task.is_evicting && !self.task.is_pending {
             self.evict_some(hypervisor, memory, leaving).map(|()| Next::Now)
         } else {
-            match self.devices.mem.poll(&mut self.mirror) {
+            match self.mem.poll(&mut self.mirror) {
                 Poll::Idle => Ok(Next::Idle),
                 Poll::Again => Ok(Next::Now),
                 Poll::Work(work) => {
@@ -77,7 +77,7 @@ impl Served {
         leaving: &mut Leaving,
     ) -> Result<(), Error> {
         self.task.is_pending = true;
-        let function = &mut self.devices.mem;
+        let function = &mut self.mem;
         match work {
             Work::Plug(span) => {
                 // Finishing a plug that is no longer wanted turns it into an unplug.
@@ -124,7 +124,7 @@ impl Served {
         };
         let top = Span { start: start + size.saturating_sub(excess), size: size.min(excess) };
         self.mirror.remove(top);
-        self.devices.mem.recount(&self.mirror);
+        self.mem.recount(&self.mirror);
         memory.unplug_some(hypervisor, top.start..top.start + top.size).map(drop)
     }
 }

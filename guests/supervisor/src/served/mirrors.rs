@@ -3,6 +3,24 @@
 use crate::resize::MIRRORS;
 use alloc::collections::BTreeMap;
 use cloison_abi::GuestPhys;
+use cloison_plan::services::MEMORY_SLOT;
+use serde::{Deserialize, Serialize};
+
+/// Where one partition's RAM appears, and for which of its PCI slots.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Mirror {
+    pub(crate) base: u64,
+    pub(crate) size: u64,
+    /// A mask, which is not empty.
+    pub(crate) slots: u32,
+}
+
+impl Mirror {
+    /// Whether its partition takes memory through virtio-mem.
+    pub(crate) fn has_virtio_mem(&self) -> bool {
+        self.slots >> MEMORY_SLOT != 0
+    }
+}
 
 /// The size of each mirror, by its base.
 #[derive(Default)]
@@ -23,11 +41,11 @@ impl Mirrors {
         })
     }
 
-    pub(crate) fn insert(&mut self, base: GuestPhys, size: u64) {
-        self.0.insert(base, size);
+    pub(crate) fn insert(&mut self, mirror: Mirror) {
+        self.0.insert(GuestPhys(mirror.base), mirror.size);
     }
 
-    pub(crate) fn remove(&mut self, base: GuestPhys) {
-        self.0.remove(&base);
+    pub(crate) fn remove(&mut self, mirror: Mirror) {
+        self.0.remove(&GuestPhys(mirror.base));
     }
 }

@@ -1,7 +1,8 @@
 //! What the supervisor serves to partitions through virtio: networks, sockets, disks and folders.
 //!
 //! These types are stored by the names of their fields, like the [`System`](crate::System) that
-//! holds them. What one partition sees of them is its list of [`Served`] functions.
+//! holds them. What one partition sees of them is its list of [`Served`] functions. Those are
+//! also stored by position, so a disk and a folder skip no field.
 
 mod address;
 mod served;
@@ -12,13 +13,13 @@ pub use served::{Port, Served, Service, Socket};
 use crate::{ImageId, Partition};
 use alloc::{string::String, vec::Vec};
 use cloison_abi::BLOCK_SIZE;
-use core::ops::{Not, RangeInclusive};
+use core::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 /// The slot of virtio-mem. A partition's other served functions lie just below it.
 pub const MEMORY_SLOT: u8 = 31;
 /// The most functions that one partition can be served, beside virtio-mem.
-pub const MAX_SERVED: usize = 16;
+pub const MAX_SERVED: usize = 15;
 /// The most networks, vsock groups, disks and folders of a machine, together.
 pub const MAX_SERVICES: usize = 256;
 /// The most real devices that the supervisor drives for them.
@@ -95,7 +96,7 @@ pub struct Disk {
     /// Where its sectors are.
     pub backing: Backing,
     /// Whether writes are refused. Only then may several partitions have it.
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub read_only: bool,
 }
 
@@ -108,7 +109,7 @@ pub enum Backing {
         /// The size. With an image, 0 stands for the image's until that has been read.
         size: u64,
         /// What it starts with. The rest is zeros.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(default)]
         image: Option<ImageId>,
     },
     /// On a real disk that the supervisor drives.
@@ -118,7 +119,7 @@ pub enum Backing {
         /// Where the slice starts.
         offset: u64,
         /// `None` means up to the end.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(default)]
         size: Option<u64>,
     },
     /// In a file of the host. `cloison run` makes that a device, so no supervisor serves this.
@@ -137,12 +138,12 @@ pub struct Folder {
     /// The names of the partitions that may mount it.
     pub between: Vec<String>,
     /// A folder of the host, as the config spells it. Without one it is in the supervisor's memory.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub path: Option<String>,
     /// The bytes of that memory, in whole blocks.
     pub size: u64,
     /// Whether changes are refused.
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub read_only: bool,
 }
 

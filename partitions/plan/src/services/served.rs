@@ -1,8 +1,11 @@
 //! What one partition sees of the services: a list of PCI functions, each complete in itself.
 
 use super::{CIDS, Disk, Folder, MEMORY_SLOT, Mac, Subnet};
-use crate::{Partition, System};
+use crate::{
+    Cpus, DevicePlan, Errors, Hardware, ImageId, Partition, SUPERVISOR_NAME, System, devices,
+};
 use alloc::{collections::BTreeSet, string::String, vec::Vec};
+use cloison_abi::BLOCK_SIZE;
 use core::fmt;
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +85,28 @@ impl System {
             list
         };
         self.partitions.iter().map(place).collect()
+    }
+
+    pub(crate) fn served_slots(&self, partition: &Partition) -> u32 {
+        let slots = (0..MEMORY_SLOT).rev().take(self.services_of(partition, || 0).len());
+        slots.map(|slot| 1 << slot).sum()
+    }
+
+    /// Itself, with a last partition that stands for the supervisor and lists these devices.
+    pub fn with_supervisor(&self, devices: &[&String]) -> Self {
+        let mut supervisor =
+            Partition::new(SUPERVISOR_NAME, Cpus::Count(1), BLOCK_SIZE, ImageId(0));
+        supervisor.devices.extend(devices.iter().map(|&name| name.clone()));
+        let mut whole = self.clone();
+        whole.partitions.push(supervisor);
+        whole
+    }
+
+    /// The devices of [that partition](Self::with_supervisor), by the rules that hold for any.
+    pub fn supervisor_devices(&self, machine: &[Hardware]) -> Result<Vec<DevicePlan>, Errors> {
+        let mut errors = Vec::new();
+        let plans = devices::assign(self, machine, &mut errors).pop().unwrap_or_default();
+        Errors::unless_empty(errors).map(|()| plans)
     }
 
     pub(crate) fn services_of(
