@@ -65,12 +65,11 @@ fn memory_that_has_moved_is_zero_and_out_of_reach(platform: Platform) {
                 scene.expect("giver", "halt", "halting");
                 line += &format!(" --force {BRIEFLY}");
             }
-            // It may stop before its answer has been read, so the ending can be any.
-            scene.run(&line);
-            let stop = scene.wait_for_end("giver")["stop"].take();
-            assert_eq!(json!([stop["address"], stop["cpu"]]), json!([TARGET, 4]), "{stop:#}");
+            scene.complete(&line);
             assert_eq!(scene.ps("giver")["memory"], BASE);
             scene.heir_finds_zeros(SIZE);
+            let stop = scene.wait_for_end("giver")["stop"].take();
+            assert_eq!(json!([stop["address"], stop["cpu"]]), json!([TARGET, 4]), "{stop:#}");
 
             scene.complete("restart giver");
             scene.await_boot("giver", boots);
