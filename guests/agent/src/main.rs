@@ -4,6 +4,7 @@
 #[allow(unsafe_code)]
 mod board;
 mod cpus;
+mod drivers;
 mod job;
 mod kv;
 mod serve;
@@ -29,7 +30,7 @@ Usage: cloison-agent COMMAND
   kv GATE put KEY TEXT  add a key, or replace its value
   kv GATE remove KEY    remove a key
   serve                 run the commands of `cloison exec`
-  tend                  bring new CPUs online, report usage and feed the watchdog
+  tend                  start new CPUs and drivers, report usage and feed the watchdog
   time-cpu [-c N]       take a CPU offline and online N times (3 by default), timed in ns";
 
 const DEFAULT_COUNT: u32 = 3;

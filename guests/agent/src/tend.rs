@@ -1,10 +1,10 @@
 //! `tend`: user space's part of the board. It brings online the CPUs that Linux has found, which
-//! the kernel leaves to user space, reports usage, and feeds the watchdog.
+//! the kernel leaves to user space, loads drivers, reports usage, and feeds the watchdog.
 //!
 //! It keeps no state, so it carries on after a restart of itself or of the supervisor.
 
 use crate::board::{Bell, Board};
-use crate::{cpus, usage};
+use crate::{cpus, drivers, usage};
 use anyhow::{Context, Result};
 use cloison_board::{Answer, Notices, Presence, Replies, Subject};
 use rustix::io::Errno;
@@ -23,6 +23,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 const MEALS_PER_TIMEOUT: u32 = 4;
 /// The netlink group of the kernel's own device events, as a mask.
 const KERNEL_EVENTS: u32 = 1;
+const EVENT_SIZE: usize = 4096;
 const CPU_ADDED: &[u8] = b"add@/devices/system/cpu/cpu";
 const MOMENT: Duration = Duration::from_micros(100);
 const HIGHEST_PRIORITY: i32 = -20;
@@ -38,15 +39,18 @@ pub fn tend() -> Result<()> {
 
     let (notices, replies) = (board.notices(), board.replies());
     replies.confirms.store(1, SeqCst);
+    let mut buffer = [0; EVENT_SIZE];
     loop {
         for (&number, cpu) in &cpus {
             if confirm(notices, replies, number, || cpu.set_online(true)) {
                 bell.ring();
             }
         }
-        if next_event_adds_a_cpu(&events).context("cannot read the kernel's device events")? {
+        let event = next_event(&events, &mut buffer).context("cannot read a device event")?;
+        if event.starts_with(CPU_ADDED) {
             await_end_of_scan(notices, replies);
         }
+        drivers::load_for(event);
     }
 }
 
@@ -66,13 +70,11 @@ fn listen() -> rustix::io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn next_event_adds_a_cpu(events: &OwnedFd) -> rustix::io::Result<bool> {
-    let mut start = [0; CPU_ADDED.len()];
-    match net::recv(events, &mut start, RecvFlags::empty()) {
-        Ok(_) => Ok(start == CPU_ADDED),
-        // Some were dropped.
-        Err(Errno::NOBUFS) => Ok(true),
-        Err(Errno::AGAIN | Errno::INTR) => Ok(false),
+/// It is empty if none came in time, or if some were dropped.
+fn next_event<'a>(events: &OwnedFd, buffer: &'a mut [u8]) -> rustix::io::Result<&'a [u8]> {
+    match net::recv(events, &mut *buffer, RecvFlags::empty()) {
+        Ok((length, _)) => Ok(&buffer[..length]),
+        Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS) => Ok(&[]),
         Err(error) => Err(error),
     }
 }
