@@ -8,6 +8,7 @@ mod drivers;
 mod job;
 mod kv;
 mod serve;
+mod sockets;
 mod talk;
 mod tend;
 mod usage;
@@ -29,6 +30,10 @@ Usage: cloison-agent COMMAND
   kv GATE get KEY       print a key's value, from a gate of builtin:kv
   kv GATE put KEY TEXT  add a key, or replace its value
   kv GATE remove KEY    remove a key
+  vsock connect CID N   join standard input and output to port N of another partition
+  vsock listen N        the same, with the first partition that connects to port N
+  tcp sink PORT         read and discard what each connection sends
+  tcp time IP:PORT MS   send to a sink for MS milliseconds, and print the bytes and the ns
   serve                 run the commands of `cloison exec`
   tend                  start new CPUs and drivers, report usage and feed the watchdog
   time-cpu [-c N]       take a CPU offline and online N times (3 by default), timed in ns";
@@ -45,6 +50,7 @@ enum Command<'a> {
     Send { channel: &'a str, text: &'a str },
     Echo { channel: &'a str },
     Kv { gate: &'a str, request: kv::Request<'a> },
+    Socket(sockets::Request),
     Serve,
     Tend,
     TimeCpu { count: u32 },
@@ -84,6 +90,9 @@ fn parse<'a>(arguments: &[&'a str]) -> Result<Command<'a>, String> {
             Command::Kv { gate, request: kv::Request::Put { key, value } }
         }
         ["kv", gate, "remove", key] => Command::Kv { gate, request: kv::Request::Remove { key } },
+        [name @ ("vsock" | "tcp"), ..] => Command::Socket(
+            sockets::Request::parse(arguments).ok_or(format!("wrong arguments for `{name}`"))?,
+        ),
         ["serve"] => Command::Serve,
         ["tend"] => Command::Tend,
         ["time-cpu"] => Command::TimeCpu { count: DEFAULT_COUNT },
@@ -121,6 +130,7 @@ fn run(command: Command<'_>) -> Result<()> {
         Command::Kv { gate, request } => {
             kv::run(gate, request, out).with_context(|| format!("gate {gate}"))
         }
+        Command::Socket(request) => request.run(out),
         Command::Serve => on_channel(cloison_protocol::agent::CHANNEL, serve::serve),
         Command::Tend => tend::tend(),
         Command::TimeCpu { count } => cpus::time(count, out),
@@ -161,6 +171,7 @@ mod tests {
         assert!(parse(&["ping", "log", "-c", "0"]).unwrap_err().contains("not `0`"));
         assert!(parse(&["send", "log"]).unwrap_err().contains("arguments for `send`"));
         assert!(parse(&["kv", "store", "put", "key"]).unwrap_err().contains("arguments for `kv`"));
+        assert!(parse(&["vsock", "listen", "x"]).unwrap_err().contains("arguments for `vsock`"));
         assert!(parse(&["pong"]).unwrap_err().contains("no command `pong`"));
     }
 }

@@ -40,6 +40,14 @@ pub fn qemu_10(cache: &Cache) -> Result<PathBuf> {
     Ok(entry.join(LAUNCHER))
 }
 
+/// A root folder with `usr/bin/iperf3` and the libraries that it needs.
+pub fn iperf3(cache: &Cache) -> Result<PathBuf> {
+    cache.entry("iperf3", |root| {
+        cache.announce("Downloading iperf3 from Debian");
+        Apt::open(cache)?.unpack_with_dependencies("iperf3", Suite::Release, root)
+    })
+}
+
 /// A Python that has ruff and mypy, which come from PyPI. Run them with `-m`. It needs Debian's
 /// `python3-venv`.
 pub fn python_linters(cache: &Cache) -> Result<PathBuf> {

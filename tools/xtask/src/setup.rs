@@ -37,6 +37,7 @@ pub fn everything(agreed: bool) -> Result<Builder> {
     let builder = compiler()?;
     let cache = guests(Kernel::ALL)?;
     packages::python_linters(&cache)?;
+    packages::iperf3(&cache)?;
     let qemu = packages::qemu_10(&cache)?;
     eprintln!("For QEMU 10, set CLOISON_QEMU={}", qemu.display());
     Ok(builder)
