@@ -20,13 +20,13 @@ mod sizing;
 
 use crate::accounts::Account;
 use crate::events::EventLog;
-use crate::reserve::Reserve;
+use crate::reserve::{Extents, Reserve};
 use crate::roster::Roster;
 use crate::served::{Mirrors, Served};
 use crate::{Hypervisor, Next, Ring, ledger};
-use alloc::{rc::Rc, vec::Vec};
-use cloison_abi::{ApicId, PartitionId, hypercall, set::Set};
-use cloison_plan::System;
+use alloc::{collections::BTreeMap, rc::Rc, vec::Vec};
+use cloison_abi::{ApicId, PartitionId, hypercall, set::Set, status::Standing};
+use cloison_plan::{Extent, System};
 use core::time::Duration;
 pub(crate) use holdings::{Holdings, lay_out};
 pub(crate) use keep::Keep;
@@ -51,6 +51,8 @@ pub(crate) struct Estate {
     /// The partitions for which something may have to be done outside an operation.
     pub(crate) attention: Set,
     mirrors: Mirrors,
+    /// The memory that the ledger showed each partition to own, until it has been recovered.
+    owned: BTreeMap<PartitionId, Extents>,
     keep: Keep,
 }
 
@@ -69,11 +71,18 @@ impl Estate {
         let mut named = System::default();
         named.devices = system.devices.clone();
         named.allow_unconfined_devices = system.allow_unconfined_devices;
+        let mut owned = BTreeMap::<_, Extents>::new();
+        let runs = ledger::memory(hypervisor)?.into_iter();
+        for run in runs.filter(|run| run.ownership.standing == Standing::Partition as u16) {
+            let extent = Extent { start: run.start, size: run.size };
+            owned.entry(PartitionId(run.ownership.owner)).or_default().insert(extent);
+        }
         Ok(Self {
             reserve: Reserve::read(hypervisor)?,
             log: EventLog(keep.part(0, EventLog::SIZE)),
             apic_ids: ledger::cpus(hypervisor)?.iter().map(|(_, cpu)| cpu.apic_id).collect(),
             named,
+            owned,
             attention: Set::default(),
             mirrors: Mirrors::default(),
             keep,

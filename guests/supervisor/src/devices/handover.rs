@@ -97,17 +97,21 @@ pub(crate) struct Equipment {
 }
 
 impl Equipment {
-    /// Takes up those of `saved` that the ledger has not given to another than `owner`.
+    /// Takes up those of `saved` that `owner` has. If it is stopped, those without an owner were being
+    /// reset for it.
     pub(crate) fn recover(
         hypervisor: &mut impl Hypervisor,
         owner: Ownership,
+        is_running: bool,
         saved: Vec<Fitting>,
     ) -> Result<Self, Error> {
         let mut this = Self::default();
         for device in saved {
             match hypervisor.device(device.id())?.ownership {
                 ownership if ownership == owner => this.add(device, Condition::Used),
-                ownership if ledger::unowned(ownership) => this.add(device, Condition::Released),
+                ownership if ledger::unowned(ownership) && !is_running => {
+                    this.add(device, Condition::Released)
+                }
                 _ => {}
             }
         }

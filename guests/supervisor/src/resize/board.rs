@@ -17,14 +17,17 @@ const SHORTEST: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_millis(160);
 /// How long a guest is interrupted for a request whose answer nobody awaits any more.
 const PERSISTENCE: Duration = Duration::from_secs(30);
+/// A guest that releases something this often after a rollback does not want it.
+const MAX_OFFERS: u8 = 3;
 
 pub(super) struct Bulletin {
     id: PartitionId,
     board: Board,
     /// What the guest has yet to be told of.
     queue: VecDeque<Subject>,
-    /// It was asked for these and keeps them, but may yet release them.
-    doubtful: Vec<Subject>,
+    /// It was asked for these and keeps them, but may yet release them. Each is offered again
+    /// so many more times.
+    doubtful: Vec<(Subject, u8)>,
     /// The request that is the latest word on memory, once it has been made.
     memory_sequence: Option<u32>,
     raise_at: Duration,
@@ -78,7 +81,7 @@ impl Bulletin {
     }
 
     pub(super) fn set(&mut self, subject: Subject, presence: Presence) {
-        self.doubtful.retain(|&other| other != subject);
+        self.doubtful.retain(|&(other, _)| other != subject);
         self.bytes(subject).0.store(presence as u8, SeqCst);
     }
 
@@ -101,7 +104,7 @@ impl Bulletin {
 
     /// Whether it has released this of its own accord.
     pub(super) fn has_ejected(&self, subject: Subject) -> bool {
-        self.answer(subject) == Answer::Released && !self.doubtful.contains(&subject)
+        self.answer(subject) == Answer::Released && self.doubtful.iter().all(|it| it.0 != subject)
     }
 
     pub(super) fn has_seen(&self, subject: Subject) -> bool {
@@ -123,7 +126,7 @@ impl Bulletin {
     /// Takes back a request to release something.
     pub(super) fn offer_again(&mut self, subject: Subject, now: Duration) {
         self.ask(subject, Presence::Present, now);
-        self.doubtful.push(subject);
+        self.doubtful.push((subject, MAX_OFFERS));
     }
 
     pub(super) fn tell(&mut self, subject: Subject, now: Duration) {
@@ -142,8 +145,10 @@ impl Bulletin {
 
     /// Tells a running guest what it has yet to see.
     pub(super) fn remind(&mut self, hypervisor: &mut impl Elastic, now: Duration) -> Next {
-        if let Some(&late) = self.doubtful.iter().find(|&&it| self.reply(it) == Answer::Released) {
-            self.offer_again(late, now);
+        let is_late = |it: &&(Subject, u8)| self.reply(it.0) == Answer::Released;
+        if let Some(&(late, offers)) = self.doubtful.iter().find(is_late) {
+            self.ask(late, Presence::Present, now);
+            self.doubtful.extend((offers > 1).then_some((late, offers - 1)));
         }
         if self.is_up_to_date() {
             let Some(subject) = self.queue.pop_front() else { return Next::Idle };

@@ -68,7 +68,10 @@ impl CpuMove {
             };
             self.current = Some((cpu, stage));
             match self.advance(scene, cpu, stage) {
-                Ok(next) => self.current = next.map(|stage| (cpu, stage)),
+                Ok(next) => {
+                    self.current = next.map(|stage| (cpu, stage));
+                    scene.pace.progress();
+                }
                 Err(Halt::Failed(why)) => {
                     let is_loose = matches!(stage, Stage::Dirty | Stage::Clean);
                     if is_loose && self.failure.is_none() {

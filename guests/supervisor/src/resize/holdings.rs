@@ -162,7 +162,7 @@ impl Holdings {
         Ok(Some(Mirror { base: base.0, size, slots }))
     }
 
-    /// Finds out what a partition has, after a crash of the supervisor. It must have settled before
+    /// Finds out what a partition has, after a crash of the supervisor. It must not have settled since
     /// the estate was read.
     pub(crate) fn recover(
         hypervisor: &mut impl Hypervisor,
@@ -178,7 +178,11 @@ impl Holdings {
         this.cpus.sort_by_key(|cpu| cpu.0 != saved.boot_cpu);
         let reach = saved.mirror.filter(Mirror::has_virtio_mem).map(|mirror| mirror.size);
         this.memory.find(hypervisor, reach)?;
-        this.devices = Equipment::recover(hypervisor, ours, saved.devices)?;
+        // It may have given up something that could not settle yet.
+        this.memory.find_leaving(estate.owned.remove(&id).unwrap_or_default());
+        this.leaving.add_device();
+        let is_running = hypervisor.partition(id)?.state != PartitionState::Stopped as u32;
+        this.devices = Equipment::recover(hypervisor, ours, is_running, saved.devices)?;
         this.changed = true;
         // Linux goes back to the last size that it completed, and any other guest keeps its piece.
         let target = if reach.is_some() { saved.target } else { this.memory.plugged() };
@@ -186,7 +190,6 @@ impl Holdings {
         if let change @ 1.. = target.abs_diff(saved.target) {
             estate.log.append(hypervisor, this.name.as_str(), kind, Some(change), "");
         }
-        let is_running = hypervisor.partition(id)?.state != PartitionState::Stopped as u32;
         this.register(hypervisor, estate, target, saved.mirror);
         if is_running {
             this.repair_board(hypervisor.now());
@@ -227,11 +230,16 @@ impl Holdings {
     }
 
     pub(super) fn save(&self) {
+        self.save_with(None);
+    }
+
+    /// Also names a device that it is about to get. After a crash, the ledger says whether it did.
+    pub(super) fn save_with(&self, coming: Option<&Fitting>) {
         let saved = Saved {
             boot_cpu: self.cpus.first().map_or(0, |cpu| cpu.0),
             target: self.memory.target(),
             mirror: self.mirror,
-            devices: self.devices().into(),
+            devices: self.devices().iter().chain(coming).cloned().collect(),
         };
         self.saved.write(&postcard::to_allocvec(&saved).unwrap_or_default());
     }

@@ -4,7 +4,7 @@
 //! and stays in the reserve until it comes for it.
 
 use crate::Hypervisor;
-use crate::reserve::{Claim, Reserve};
+use crate::reserve::{Claim, Extents, Reserve};
 use alloc::{collections::BTreeMap, vec::Vec};
 use cloison_abi::hypercall::{Error, MAX_MAP_SIZE};
 use cloison_abi::machine::{HIGH_RAM, LOW_RAM_END};
@@ -97,6 +97,12 @@ impl Memory {
             }
         }
         Ok(())
+    }
+
+    /// What it `owns` and has not been [found](Self::find) is leaving.
+    pub(crate) fn find_leaving(&mut self, mut owns: Extents) {
+        self.base.iter().chain(self.plugged.values()).for_each(|&extent| _ = owns.remove(extent));
+        self.leaving.extend(owns.iter());
     }
 
     pub(crate) fn base_size(&self) -> u64 {

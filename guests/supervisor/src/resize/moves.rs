@@ -76,7 +76,10 @@ impl DeviceMove {
     pub(super) fn poll<H: Hypervisor>(&mut self, scene: &mut Scene<H>) -> Flow<Ending> {
         loop {
             match self.advance(scene) {
-                Ok(Some(stage)) => self.stage = stage,
+                Ok(Some(stage)) => {
+                    self.stage = stage;
+                    scene.pace.progress();
+                }
                 Ok(None) => break,
                 Err(Halt::Failed(why)) => {
                     self.failure.get_or_insert(why);
@@ -230,6 +233,7 @@ impl<H: Hypervisor> Party<'_, H> {
         self.pace.repeat(taken, || {
             format!("{name} is stopping, and keeps {device} until it has. Try again.")
         })?;
+        self.holdings.save();
         self.holdings.leaving.add_device();
         subject(device).into_iter().for_each(|subject| self.note_taken(subject, forced));
         self.estate.reserve.set_holder(device.id(), None);
@@ -240,7 +244,10 @@ impl<H: Hypervisor> Party<'_, H> {
     fn give_device(&mut self, device: &Fitting) -> Flow {
         self.settle()?;
         let (id, name) = (self.holdings.id, self.holdings.name);
-        match self.holdings.devices.give(self.hypervisor, id, device, self.running) {
+        self.holdings.save_with(Some(device));
+        let given = self.holdings.devices.give(self.hypervisor, id, device, self.running);
+        self.holdings.save();
+        match given {
             result @ (Ok(()) | Err(cloison_abi::hypercall::Error::Busy)) => {
                 self.pace.repeat(result, || {
                     format!("{name} is stopping, and cannot get {device} until it has. Try again.")
@@ -260,7 +267,6 @@ impl<H: Hypervisor> Party<'_, H> {
 
     fn record_device(&mut self, kind: Kind, device: &Fitting) {
         self.holdings.changed = true;
-        self.holdings.save();
         self.estate.log.append(
             self.hypervisor,
             self.holdings.name.as_str(),

@@ -48,7 +48,7 @@ impl Cargo {
                     let (selector, count) = (device.selector, all.len());
                     return invalid(format!(
                         "Device {text} is {selector}, and the machine has {count} of those. Give the \
-                         address of one that `cloison devices` lists."
+                         address of one that `cloison device list` lists."
                     ));
                 }
             },
@@ -60,7 +60,7 @@ impl Cargo {
                 };
                 let Some(hardware) = machine.iter().find(is_meant) else {
                     return invalid(format!(
-                        "No device has the name or the address {text:.64}. `cloison devices` lists them."
+                        "No device has the name or the address {text:.64}. `cloison device list` lists them."
                     ));
                 };
                 let is_its = |device: &&Device| matches!(matching(device)[..], [only] if only.id == hardware.id);

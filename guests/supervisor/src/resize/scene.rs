@@ -48,6 +48,11 @@ impl Pace<'_> {
         self.turn.force && self.now >= self.turn.received + self.turn.timeout
     }
 
+    /// Takes note of a new stage, whose calls are repeated eagerly at first.
+    pub(super) fn progress(&mut self) {
+        *self.poller = Poller::default();
+    }
+
     /// Has a call that failed repeated, for as long as there is hope.
     pub(super) fn repeat<T>(
         &mut self,
@@ -55,10 +60,7 @@ impl Pace<'_> {
         why: impl FnOnce() -> String,
     ) -> Flow<T> {
         match result {
-            Ok(value) => {
-                *self.poller = Poller::default();
-                Ok(value)
-            }
+            Ok(value) => Ok(value),
             Err(_) if self.now < self.turn.deadline + PATIENCE => {
                 Err(Halt::Wait(self.poller.next(self.now)))
             }

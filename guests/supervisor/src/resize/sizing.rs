@@ -51,7 +51,10 @@ impl Sizing {
     pub(super) fn poll<H: Hypervisor>(&mut self, party: &mut Party<H>) -> Flow {
         loop {
             match self.advance(party) {
-                Ok(Some(stage)) => self.stage = stage,
+                Ok(Some(stage)) => {
+                    self.stage = stage;
+                    party.pace.progress();
+                }
                 Ok(None) => break,
                 Err(Halt::Failed(why)) => {
                     self.failure.get_or_insert(why);
@@ -101,8 +104,7 @@ impl Sizing {
             Stage::Requested(retry_at) => return self.await_virtio(party, retry_at),
             Stage::Draining if party.holdings.memory.held() <= self.goal => return Ok(None),
             Stage::Draining => {
-                party.pace.repeat(Err::<(), _>(Error::Busy), || party.holdings.is_stopping())?;
-                Stage::Draining
+                return party.pace.repeat(Err(Error::Busy), || party.holdings.is_stopping());
             }
         }))
     }
@@ -160,7 +162,9 @@ impl Sizing {
         // A guest says that it has seen a request before it looks, so it now sees this or has said so.
         party.holdings.board.notices.memory_wanted.store(self.old, SeqCst);
         let slow = party.too_slow(Subject::Memory, format_args!("take up {more}"));
-        if party.holdings.bulletin.has_seen(Subject::Memory) {
+        // One that is booting takes what is wanted without a request.
+        let has_taken = party.holdings.board.replies.memory_held.load(SeqCst) > self.old;
+        if has_taken || party.holdings.bulletin.has_seen(Subject::Memory) {
             party.want(self.goal);
             return Err(Halt::Failed(format!("{slow} It may be using it, so it keeps it.")));
         }

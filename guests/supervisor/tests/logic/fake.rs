@@ -156,6 +156,7 @@ impl Fake {
 
     pub fn get(&mut self) -> RefMut<'_, Machine> {
         let mut machine = self.machine.borrow_mut();
+        machine.audit();
         if let Some((id, block, bytes)) = self.window.take() {
             machine.guest(id).ram.insert(block, bytes);
         }
@@ -222,7 +223,9 @@ impl Hypervisor for Fake {
         let mut machine = self.get();
         let deaf = machine.deaf_cpu == Some(cpu);
         let ownership = &mut machine.cpus[usize::from(cpu.0)].ownership;
-        let done = !deaf && *ownership == owned(Standing::Cleaning, 0);
+        assert_ne!(ownership.standing, Standing::Partition as u16);
+        let done = *ownership == owned(Standing::Free, 0)
+            || !deaf && *ownership == owned(Standing::Cleaning, 0);
         *ownership = owned(if done { Standing::Free } else { Standing::Cleaning }, 0);
         if done { Ok(()) } else { Err(Error::Busy) }
     }
@@ -461,7 +464,8 @@ impl Hypervisor for Fake {
     ) -> Result<(), Error> {
         let mut machine = self.get();
         machine.log.push("assign device");
-        assert_ne!(machine.stopped(owner).memory, 0);
+        assert_ne!(machine.guest(owner).memory, 0);
+        machine.admit_device(owner, id)?;
         let device = machine.device(id);
         assert_eq!(device.status.ownership, owned(Standing::Free, 0));
         if device.too_large {
@@ -476,10 +480,12 @@ impl Hypervisor for Fake {
     fn release_device(&mut self, owner: PartitionId, id: DeviceId) -> Result<(), Error> {
         let mut machine = self.get();
         machine.log.push("release");
-        machine.stopped(owner);
-        let was =
-            std::mem::replace(&mut machine.device(id).status.ownership, owned(Standing::Dirty, 0));
-        assert_eq!(was, owned(Standing::Partition, owner.0));
+        assert_eq!(machine.device(id).status.ownership, owned(Standing::Partition, owner.0));
+        if machine.guest(owner).status.state == PartitionState::Stopped as u32 {
+            machine.soil_device(id);
+        } else {
+            machine.elastic.leaving_devices.push((owner, id));
+        }
         Ok(())
     }
 

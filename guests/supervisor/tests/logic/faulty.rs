@@ -28,7 +28,8 @@ pub struct Fuse(pub Fault, pub usize);
 pub struct Crash;
 
 /// These only read the machine or write a page, which the real hypervisor never refuses.
-const INFALLIBLE: [&str; 5] = ["partition", "cpu", "publish_directory", "read_console", "stop"];
+const INFALLIBLE: [&str; 6] =
+    ["send_interrupt", "partition", "cpu", "publish_directory", "read_console", "stop"];
 
 pub struct Faulty(pub Fake);
 
