@@ -1,10 +1,11 @@
 //! `cloison check`: does all that `run` does before it boots, and prints the plan.
 
+use super::services::{self, Function};
 use crate::args::Format;
 use crate::text::{count, list, table};
 use crate::{failure::Result, output, prepare::Prepared};
 use cloison_host::Iommu;
-use cloison_plan::{Opening, Size};
+use cloison_plan::{Opening, SUPERVISOR_NAME, Size};
 use serde::Serialize;
 use std::{path::Path, time::Duration};
 
@@ -39,6 +40,10 @@ struct Partition<'a> {
     max_memory: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     watchdog_ms: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    services: Vec<Function>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    manage: bool,
 }
 
 #[derive(Serialize)]
@@ -73,8 +78,9 @@ struct Device<'a> {
 pub fn check(file: &Path, format: Format) -> Result<()> {
     let Prepared { system, plan, machine, kernels, gate_images, iommu, .. } =
         &Prepared::from_file(file)?;
-    let partitions = system.partitions.iter().zip(&plan.partitions).zip(kernels);
-    let partitions = partitions.map(|((partition, plan), kernel)| Partition {
+    let partitions =
+        system.partitions.iter().zip(&plan.partitions).zip(kernels).zip(system.served(&[]));
+    let partitions = partitions.map(|(((partition, plan), kernel), served)| Partition {
         name: &partition.name,
         cpus: plan.cpus.iter().map(|cpu| cpu.0).collect(),
         memory: partition.memory,
@@ -83,6 +89,8 @@ pub fn check(file: &Path, format: Format) -> Result<()> {
         min_memory: partition.min_memory,
         max_memory: partition.max_memory,
         watchdog_ms: partition.watchdog_ms,
+        services: served.into_iter().map(Function::from).collect(),
+        manage: partition.manage,
     });
     let channels = system.channels.iter();
     let channels = channels.map(|it| Channel {
@@ -103,6 +111,8 @@ pub fn check(file: &Path, format: Format) -> Result<()> {
     let devices = system.devices.iter().map(|it| {
         let owner = system.partitions.iter().find(|partition| partition.devices.contains(&it.name));
         let (selector, owner) = (it.selector.to_string(), owner.map(|it| it.name.as_str()));
+        let owner =
+            owner.or(system.services.devices().contains(&&it.name).then_some(SUPERVISOR_NAME));
         Device { name: &it.name, selector, intx: it.intx, owner }
     });
     let iommu = iommu.map(|kind| if kind == Iommu::Intel { "intel" } else { "amd" });
@@ -128,6 +138,9 @@ impl Partition<'_> {
         if let Some(period) = self.watchdog_ms {
             let period = humantime::format_duration(Duration::from_millis(period.into()));
             notes += &format!("The watchdog of {name} must be fed every {period}.\n");
+        }
+        if self.manage {
+            notes += &format!("Partition {name} may manage the machine.\n");
         }
         notes
     }
@@ -165,6 +178,7 @@ impl Summary<'_> {
             text +=
                 &table(["GATE", "OWNER", "CALLERS", "DIRECT", "BUFFER", "STATE", "IMAGE"], gates);
         }
+        text += &services::text(self.partitions.iter().map(|it| (it.name, &it.services[..])));
         if !self.devices.is_empty() {
             let devices = self.devices.iter().map(|it| {
                 let intx = if it.intx { "yes" } else { "no" };

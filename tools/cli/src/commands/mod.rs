@@ -13,4 +13,5 @@ pub mod exec;
 pub mod inspect;
 pub mod operate;
 pub mod run;
+mod services;
 pub mod top;

@@ -3,7 +3,7 @@
 //! Only what they need is read and sent, as a link may be slow. Whether they fit is for the
 //! supervisor to say.
 
-use super::{gates, images, kernels};
+use super::{disks, gates, images, kernels};
 use crate::failure::{Failure, Result};
 use crate::text::list;
 use cloison_bundle::{digest, system_to_json};
@@ -36,6 +36,7 @@ impl Addition {
         let mut errors = Vec::new();
         let mut images = images::read(&config.images, |id| used.contains(&id), &mut errors)?;
         gates::scan(&mut config, &images, &mut errors);
+        disks::measure(&mut config, &images, &mut errors);
         // The other partitions stay in place, as errors go by position.
         let wanted =
             |index: usize| name.is_none_or(|it| it == config.system.partitions[index].name);
@@ -84,7 +85,8 @@ fn select(system: &System, name: Option<&str>) -> Result<(System, Vec<ImageId>)>
     }
     let mut used = Vec::new();
     let boot = part.partitions.iter_mut().flat_map(|it| [Some(&mut it.kernel), it.initrd.as_mut()]);
-    for id in boot.flatten().chain(part.gates.iter_mut().map(|gate| &mut gate.image)) {
+    let gates = part.gates.iter_mut().map(|gate| &mut gate.image);
+    for id in boot.flatten().chain(gates).chain(part.services.images_mut()) {
         let index = used.iter().position(|old| old == id).unwrap_or_else(|| {
             used.push(*id);
             used.len() - 1

@@ -4,6 +4,7 @@
 //! supervisor runs, and all of it at once.
 
 mod addition;
+mod disks;
 mod gates;
 mod images;
 mod kernels;
@@ -55,6 +56,7 @@ impl Prepared {
         let mut errors = Vec::new();
         let images = images::read(&config.images, |_| true, &mut errors)?;
         gates::scan(&mut config, &images, &mut errors);
+        disks::measure(&mut config, &images, &mut errors);
         let Config { system, machine: asked, .. } = &config;
         let is_linux = kernels::check(system, |_| true, &images, &mut errors);
 
