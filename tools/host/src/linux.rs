@@ -27,6 +27,8 @@ const DRIVERS: &[&str] = &[
     "virtio_mem",
     "virtio_blk",
     "virtio_net",
+    "vmw_vsock_virtio_transport",
+    "virtiofs",
     "e1000",
     "e1000e",
     "igb",
@@ -42,6 +44,7 @@ const FILES: &[(&str, u32, &str)] = &[
     ("etc/passwd", 0o644, "root:x:0:0:root:/root:/bin/sh\n"),
     ("etc/group", 0o644, "root:x:0:\n"),
     ("etc/cloison/boot", 0o755, include_str!("../initramfs/boot")),
+    ("etc/cloison/services", 0o644, include_str!("../initramfs/services")),
     ("etc/cloison/console", 0o755, include_str!("../initramfs/console")),
 ];
 /// Part of the cache key. Raise it when [`initramfs`] makes something else of the same inputs.
