@@ -46,8 +46,15 @@ kernel = "builtin:bench"
 cmdline = "follow"
 "#;
 const ECHO: &str = "[partition.echo]\ncpus = 1\nmemory = '16M'\nkernel = 'builtin:echo'\n";
-const LINUX: &str =
-    "[partition.linux]\ncpus = 1\nmemory = '256M'\nmax_memory = '384M'\nkernel = 'builtin:linux'\n";
+/// It is quiet, or the lines that it prints about a new CPU would count as the cost of adding it.
+const LINUX: &str = r#"
+[partition.linux]
+cpus = 1
+memory = "256M"
+max_memory = "384M"
+kernel = "builtin:linux"
+cmdline = "quiet"
+"#;
 
 /// The machine. Whatever is created later is in it, so that no image is uploaded.
 pub fn config(with_linux: bool) -> String {
