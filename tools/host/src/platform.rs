@@ -172,8 +172,8 @@ impl Platform {
 
 /// The `-cpu` with all that this QEMU emulates correctly.
 ///
-/// ERMS and FSRM promise fast byte strings, which QEMU does a byte at a time. With them Linux takes
-/// thirty times as long to clear the memory that it unplugs.
+/// ERMS and FSRM promise fast byte strings, which QEMU does a byte at a time. With them Linux is
+/// slow to clear pages, as it does with all the memory that it unplugs.
 pub(crate) fn emulated_cpu(qemu: &Path) -> &'static str {
     let version = qemu_version(&ask(qemu, "--version"));
     if version < Some(FIRST_QEMU_WITH_SOUND_CMPXCHG16B) {
