@@ -1,5 +1,6 @@
 //! A client's side of the operations, which change what partitions exist and own.
 
+use super::upload::pieces;
 use super::{Answer, Ask, Client, unexpected};
 use crate::failure::{Failure, Result};
 use crate::prepare::Addition;
@@ -69,7 +70,7 @@ impl Client {
         progress(sent, total);
         for (image, bytes) in images {
             let (size, start) = (bytes.len() as u64, sent);
-            for piece in bytes.chunks(MAX_UPLOAD_CHUNK) {
+            for piece in pieces(bytes, MAX_UPLOAD_CHUNK) {
                 self.relay(Request::Upload {
                     image,
                     size,

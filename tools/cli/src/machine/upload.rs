@@ -21,6 +21,11 @@ const SERIAL_PATIENCE: Duration = Duration::from_secs(10);
 /// How often one piece is sent again.
 const RESENDS: u32 = 5;
 
+/// An empty image has one piece too, or the machine would never have it.
+pub(super) fn pieces(bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]> {
+    bytes.chunks(size).chain(bytes.is_empty().then_some(bytes))
+}
+
 /// The pieces that are on their way.
 pub struct Window<'a> {
     session: &'a Session,
@@ -35,7 +40,7 @@ impl<'a> Window<'a> {
     /// Sends a part of an image. After a failure, the window is empty.
     pub fn send(&mut self, image: Digest, size: u64, mut offset: u64, data: &[u8]) -> Result<()> {
         let piece = if self.session.link.is_serial { SERIAL_PIECE } else { MAX_UPLOAD_CHUNK };
-        let result = data.chunks(piece).try_for_each(|data| {
+        let result = pieces(data, piece).try_for_each(|data| {
             let request = Request::Upload { image, size, offset, data: data.into() };
             self.calls.push_back(self.session.call(request)?);
             offset = offset.saturating_add(data.len() as u64);
