@@ -7,6 +7,8 @@ use cloison_abi::Name;
 use cloison_protocol::{Change, Log, Record};
 
 const RECORDS: usize = 512;
+/// The record that is being written is not one that can be read, so a crash tears none.
+const SLOTS: usize = RECORDS + 1;
 const RECORD_SIZE: usize = 384;
 /// The most records in one reply, which then fits a frame.
 const PAGE: usize = 64;
@@ -60,8 +62,8 @@ const KINDS: [&str; Kind::Recovered as usize + 1] = [
 pub(crate) struct EventLog(pub(crate) Keep);
 
 impl EventLog {
-    pub(crate) const SIZE: usize = RECORDS * RECORD_SIZE + 8;
-    const END: usize = RECORDS * RECORD_SIZE / 8;
+    pub(crate) const SIZE: usize = SLOTS * RECORD_SIZE + 8;
+    const END: usize = SLOTS * RECORD_SIZE / 8;
 
     /// Adds a record. A long `detail` is cut.
     pub(crate) fn append(
@@ -106,7 +108,7 @@ impl EventLog {
     }
 
     fn slot(self, number: u64) -> Keep {
-        let index = usize::try_from(number % RECORDS as u64).unwrap_or(0);
+        let index = usize::try_from(number % SLOTS as u64).unwrap_or(0);
         self.0.part(index * RECORD_SIZE, RECORD_SIZE)
     }
 }

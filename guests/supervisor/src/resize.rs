@@ -30,14 +30,15 @@ use cloison_plan::{Extent, System};
 use core::time::Duration;
 pub(crate) use holdings::{Holdings, lay_out};
 pub(crate) use keep::Keep;
+use keep::Sheets;
 pub(crate) use leaving::Leaving;
 pub(crate) use memory::Memory;
 pub(crate) use operations::{DEVICES, Operations, Spent, Step, Turn};
 pub use platform::{Board, Elastic, MIRRORS};
 pub(crate) use requests::Work;
 
-/// The bytes that are kept for each partition.
-const PAGE: usize = 3072 + Served::KEEP_SIZE;
+/// The bytes that are kept for each partition, beside its sheet.
+const PAGE: usize = Account::SIZE + Served::KEEP_SIZE;
 const _: () = assert!(Estate::keep_size(cloison_abi::MAX_CPUS) as u64 <= cloison_abi::BLOCK_SIZE);
 
 /// All that belongs to no one partition.
@@ -53,13 +54,14 @@ pub(crate) struct Estate {
     mirrors: Mirrors,
     /// The memory that the ledger showed each partition to own, until it has been recovered.
     owned: BTreeMap<PartitionId, Extents>,
-    keep: Keep,
+    pages: Keep,
+    sheets: Sheets,
 }
 
 impl Estate {
     /// The bytes that it needs to keep, on a machine with this many CPUs.
     pub(crate) const fn keep_size(cpus: usize) -> usize {
-        EventLog::SIZE + (cpus + 1) * PAGE
+        EventLog::SIZE + (cpus + 1) * PAGE + Sheets::size(cpus + 1)
     }
 
     /// Reads the ledger. `keep` is zero at the machine's boot, and after a crash is as it was left.
@@ -77,24 +79,26 @@ impl Estate {
             let extent = Extent { start: run.start, size: run.size };
             owned.entry(PartitionId(run.ownership.owner)).or_default().insert(extent);
         }
+        let apic_ids: Rc<[_]> =
+            ledger::cpus(hypervisor)?.iter().map(|(_, cpu)| cpu.apic_id).collect();
+        let count = apic_ids.len() + 1;
         Ok(Self {
             reserve: Reserve::read(hypervisor)?,
             log: EventLog(keep.part(0, EventLog::SIZE)),
-            apic_ids: ledger::cpus(hypervisor)?.iter().map(|(_, cpu)| cpu.apic_id).collect(),
+            apic_ids,
             named,
             owned,
             attention: Set::default(),
             mirrors: Mirrors::default(),
-            keep,
+            pages: keep.part(EventLog::SIZE, count * PAGE),
+            sheets: Sheets::open(keep.part(EventLog::SIZE + count * PAGE, Sheets::size(count))),
         })
     }
 
-    /// What is kept for a partition: its account, its served devices, and the rest.
-    pub(crate) fn page_of(&self, id: PartitionId) -> (Account, Keep, Keep) {
-        const REST: usize = Account::SIZE + Served::KEEP_SIZE;
-        let page = self.keep.part(EventLog::SIZE + usize::from(id.0) * PAGE, PAGE);
-        let served = page.part(Account::SIZE, Served::KEEP_SIZE);
-        (Account(page.part(0, Account::SIZE)), served, page.part(REST, PAGE - REST))
+    /// What is kept for a partition: its account, and its served devices.
+    pub(crate) fn page_of(&self, id: PartitionId) -> (Account, Keep) {
+        let page = self.pages.part(usize::from(id.0) * PAGE, PAGE);
+        (Account(page.part(0, Account::SIZE)), page.part(Account::SIZE, Served::KEEP_SIZE))
     }
 }
 

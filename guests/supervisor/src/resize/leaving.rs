@@ -24,6 +24,10 @@ impl Leaving {
         self.called.push(cpu);
     }
 
+    pub(super) fn called(&self) -> &[CpuId] {
+        &self.called
+    }
+
     pub(super) fn add_device(&mut self) {
         self.devices = true;
     }

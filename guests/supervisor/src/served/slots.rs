@@ -30,7 +30,8 @@ impl<D: Device> Slot for Function<D> {
     }
 }
 
-/// The registers of each of a partition's functions, which outlive a crash of the supervisor.
+/// The registers of each of a partition's functions, which outlive a crash of the supervisor. Any mix
+/// of two saves is harmless, and the access that was being saved is made again.
 #[derive(Clone, Copy)]
 pub(crate) struct SavedSlots(pub(crate) Keep);
 
