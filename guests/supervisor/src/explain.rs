@@ -66,7 +66,7 @@ impl<R: Ring> Roster<'_, R> {
     ) -> Result<Vec<Gate>, Error> {
         let fault = hypervisor.partition(partition.id)?.refusals[Refusal::GateFault as usize];
         let mut inside = Vec::new();
-        for &cpu in partition.holdings.cpus().iter().filter(|_| partition.is_running()) {
+        for cpu in partition.holdings.cpus_inside().filter(|_| partition.is_running()) {
             let status = hypervisor.cpu(cpu)?;
             let is_inside = status.sample.activity == status::Activity::InGate as u32;
             inside.extend(is_inside.then_some((cpu.0, status.gate)));

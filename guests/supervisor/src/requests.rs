@@ -55,7 +55,7 @@ impl<R: Ring> Roster<'_, R> {
                 if !partition.is_running() {
                     return Ok(Answer::Now(Reply::Why(why)));
                 }
-                sampling.begin(hypervisor, id, why, now)?;
+                sampling.begin(hypervisor, id, (why, partition.holdings.cpus_inside()), now)?;
                 Ok(Answer::Later)
             }
             Request::Gates { partition } => {

@@ -29,18 +29,18 @@ impl Sampling {
         &mut self,
         hypervisor: &mut impl Hypervisor,
         request: RequestId,
-        mut why: Box<Why>,
+        (mut why, cpus): (Box<Why>, impl Iterator<Item = CpuId>),
         now: Duration,
     ) -> Result<(), Error> {
         if self.0.len() == MAX_WAITING {
             return Err(failure(ErrorKind::Busy, "Too many samples are under way. Try again."));
         }
         let mut stale = Vec::new();
-        for &cpu in &why.partition.cpus {
-            stale.push(hypervisor.cpu(CpuId(cpu)).map_err(refused)?.sample.sequence);
+        for cpu in cpus {
+            stale.push(hypervisor.cpu(cpu).map_err(refused)?.sample.sequence);
             // A CPU that cannot be asked is reported like one that does not answer.
-            let _ = hypervisor.sample_cpu(CpuId(cpu));
-            why.samples.push(CpuSample { cpu, activity: None, rip: 0 });
+            let _ = hypervisor.sample_cpu(cpu);
+            why.samples.push(CpuSample { cpu: cpu.0, activity: None, rip: 0 });
         }
         self.0.push(Waiting { request, why, stale, deadline: now + PATIENCE });
         Ok(())

@@ -69,8 +69,7 @@ impl<R: Ring> Roster<'_, R> {
                     );
                 }
             }
-            for &cpu in
-                partition.holdings.cpus().iter().filter(|_| now >= stopping.since + PATIENCE)
+            for cpu in partition.holdings.cpus_inside().filter(|_| now >= stopping.since + PATIENCE)
             {
                 let stale = hypervisor.cpu(cpu).map(|status| (cpu, status.sample.sequence));
                 // A CPU that has left the partition cannot be asked, and need not be.

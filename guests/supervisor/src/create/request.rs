@@ -13,6 +13,10 @@ use core::{cell::Cell, mem};
 
 /// The most bytes of such requests that the supervisor holds at once.
 const MAX_BACKLOG: usize = 1 << 20;
+/// What a creation leaves of the supervisor's heap, for requests and for the partitions that run.
+const HEAP_MARGIN: u64 = 4 << 20;
+/// More than a new partition's description, layout and records take of it.
+const HEAP_PER_PARTITION: u64 = 128 << 10;
 
 pub(crate) struct Create<'a> {
     /// What has been chosen, until it has been planned.
@@ -77,15 +81,19 @@ impl<'a, R: Ring> Roster<'a, R> {
         let late =
             || format!("The creation took more than {timeout:?}. Give it a longer --timeout.");
         let Some(creation) = &mut create.creation else {
-            return if !self.is_creating && self.is_tidy() {
-                self.begin_create(hypervisor, create)
-            } else {
-                Ok(if is_late {
-                    Step::Done(Ending::RolledBack(late()))
-                } else {
-                    Step::Wait(Next::Idle)
-                })
-            };
+            if !self.is_creating && self.is_tidy() {
+                return self.begin_create(hypervisor, create);
+            } else if !is_late {
+                return Ok(Step::Wait(Next::Idle));
+            }
+            let why = self.condemned.first().map_or_else(late, |&id| {
+                format!(
+                    "{} is being destroyed, and nothing is created until it has stopped. Try again \
+                     when `cloison ps` no longer lists it.",
+                    self.partitions[id].name
+                )
+            });
+            return Ok(Step::Done(Ending::RolledBack(why)));
         };
         if is_late && !matches!(creation.stage, Stage::Undoing(..)) {
             creation.undo(hypervisor, self, late());
@@ -123,6 +131,14 @@ impl<'a, R: Ring> Roster<'a, R> {
         }
         if !missing.is_empty() {
             return Ok(Step::Reply(Reply::Missing(missing.into_iter().collect())));
+        }
+
+        let needed = HEAP_MARGIN + system.partitions.len() as u64 * HEAP_PER_PARTITION;
+        if hypervisor.heap_free() < needed {
+            let message = "The supervisor's own memory has no room for so many more partitions. \
+                           Destroy some, or put them in the config that the machine boots, for which \
+                           that memory is sized.";
+            return Err(failure(ErrorKind::Shortage, message));
         }
 
         // A partition may list a device that only the machine has a name for.

@@ -32,6 +32,8 @@ pub trait Elastic {
     fn tsc_hz(&self) -> u64;
     /// The bytes of the supervisor's heap that are in use.
     fn heap_used(&self) -> u64;
+    /// Those that are not.
+    fn heap_free(&self) -> u64;
     /// The switchboard.
     fn switchboard(&self) -> &'static Switchboard;
     /// The board of a partition that exists.

@@ -8,6 +8,7 @@ use super::route::Cargo;
 use super::scene::{Halt, Pace, Scene};
 use super::{DEVICES, Step, Turn};
 use crate::outbox::Outbox;
+use crate::partition::Fate;
 use crate::requests::{Answer, unknown_request};
 use crate::roster::Roster;
 use crate::{Hypervisor, Next, Ring, work};
@@ -109,16 +110,23 @@ impl<R: Ring> Roster<'_, R> {
                 (Phase::MoveDevice { device, .. }, to) => {
                     // It may have changed hands since the request came.
                     let cargo = Cargo::find(scene.hypervisor, scene.estate, device)?;
-                    if let Some(holder) =
-                        cargo.holder.filter(|it| !operations.enlist(scene.pace.turn, it.as_str()))
-                    {
-                        break Err(if scene.pace.is_late() {
-                            Halt::Failed(format!(
-                                "Another operation on {holder} has not ended in time. Try again."
-                            ))
-                        } else {
-                            Halt::Wait(Next::Idle)
-                        });
+                    let obstacle = cargo.holder.and_then(|holder| {
+                        // One that is condemned goes whether or not an operation has its turn.
+                        let id = scene.partitions.find(holder.as_str());
+                        if id.is_some_and(|id| scene.partitions[id].fate != Fate::Living) {
+                            return Some((holder, "is being destroyed, and has yet to stop"));
+                        }
+                        let is_busy = !operations.enlist(scene.pace.turn, holder.as_str());
+                        is_busy.then_some((holder, "is busy with another operation"))
+                    });
+                    match obstacle {
+                        Some((holder, why)) if scene.pace.is_late() => {
+                            break Err(Halt::Failed(format!(
+                                "{holder} has the device. It {why}. Try again."
+                            )));
+                        }
+                        Some(_) => break Err(Halt::Wait(Next::Idle)),
+                        None => {}
                     }
                     match DeviceMove::begin(scene, &cargo, to)? {
                         Some(moving) => Phase::Moving(moving.into()),

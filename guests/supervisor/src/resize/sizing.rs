@@ -78,6 +78,8 @@ impl Sizing {
     fn advance<H: Hypervisor>(&mut self, party: &mut Party<H>) -> Flow<Option<Stage>> {
         Ok(Some(match self.stage {
             Stage::Begin if party.holdings.served.is_some() => {
+                // What was done for its guest before is no part of this operation's cost.
+                party.holdings.served.iter_mut().for_each(|it| it.effort = Default::default());
                 party.set_target(self.goal);
                 Stage::Requested(party.pace.now + RETRY_PERIOD)
             }

@@ -8,7 +8,7 @@ use cloison_abi::status::StopReason;
 use cloison_abi::{ChannelId, CpuId, GateId, PartitionId};
 use cloison_bundle::digest;
 use cloison_plan::{Channel, Cpus, System};
-use cloison_protocol::{Ending, ErrorKind, Event, Reply, Request, Terms};
+use cloison_protocol::{Amount, Ending, ErrorKind, Event, Reply, Request, Terms};
 use std::time::Duration;
 
 fn alone(name: &str) -> System {
@@ -185,6 +185,54 @@ fn a_guest_that_is_stuck_in_a_gate_is_restarted_and_destroyed() {
 }
 
 #[test]
+fn a_cpu_that_is_stuck_in_a_gate_on_its_way_out_is_shown_and_does_not_prevent_a_destruction() {
+    let mut rig = roomy(&with_gates());
+    rig.machine().calls.insert(CpuId(2), GateId(0));
+    rig.machine().elastic.stuck_cpu = Some(CpuId(2));
+    let resize = crate::world::resize("a", Some(Amount::To(1)), None, None);
+    let ending = rig.ending(Request::Resize(resize, crate::world::FORCE));
+    assert!(matches!(ending, Ending::Partial(why) if why.contains("`cloison why a`")));
+    let Ok(Reply::Why(why)) = rig.call(Request::Why { partition: "a".into() }) else { panic!() };
+    assert_eq!(Vec::from_iter(why.samples.iter().map(|it| it.cpu)), [1, 2]);
+    rig.complete(destroy("a"));
+    assert_eq!(rig.list().len(), 2);
+}
+
+#[test]
+fn a_creation_counts_its_zeroing_apart() {
+    let mut rig = roomy(&system());
+    rig.machine().elastic.zeroing_time = Duration::from_micros(10);
+    let Ok(Reply::Outcome(outcome)) = rig.call(create(&alone("n"))) else { panic!() };
+    assert_eq!((outcome.cost.ours, outcome.cost.guest, outcome.cost.zeroing), (0, 0, 40_000));
+}
+
+#[test]
+fn a_creation_is_refused_before_the_supervisors_heap_runs_out() {
+    let mut rig = roomy(&system());
+    let before = rig.picture();
+    rig.machine().elastic.heap_free = 4 * MIB;
+    assert_eq!(rig.call(create(&alone("n"))).unwrap_err().kind, ErrorKind::Shortage);
+    assert_eq!(rig.picture(), before);
+}
+
+#[test]
+fn an_empty_initrd_is_uploaded_and_recovered() {
+    let mut rig = roomy(&system());
+    let (before, image, mut system) = (rig.picture(), digest(&[]), alone("n"));
+    system.partitions[0].initrd = Some(LINUX);
+    let Request::Create(mut request, _) = create(&system) else { panic!() };
+    request.images[LINUX.0] = image;
+    let piece = Request::Upload { image, size: 0, offset: 0, data: Vec::new() };
+    assert_eq!(rig.call(piece), Ok(Reply::Done));
+    rig.complete(Request::Create(request, TERMS));
+    rig.crash();
+    rig.hello(2);
+    rig.complete(restart("n"));
+    rig.complete(destroy("n"));
+    assert_eq!(rig.picture(), before);
+}
+
+#[test]
 fn a_destruction_that_misses_its_deadline_says_so_and_goes_on() {
     let mut rig = roomy(&with_gates());
     rig.machine().calls.insert(CpuId(2), GateId(0));
@@ -192,6 +240,9 @@ fn a_destruction_that_misses_its_deadline_says_so_and_goes_on() {
     let ending = rig.ending(Request::Destroy { partition: "a".into(), terms });
     assert!(matches!(ending, Ending::Partial(why) if why.contains("a has not stopped in 100ms")));
     assert_eq!(rig.call(restart("a")).unwrap_err().message, "a is being destroyed.");
+    let Request::Create(request, _) = create(&alone("n")) else { panic!() };
+    let ending = rig.ending(Request::Create(request, terms));
+    assert!(matches!(ending, Ending::RolledBack(why) if why.starts_with("a is being destroyed")));
     rig.settle();
     assert_eq!(rig.list().len(), 2);
 }

@@ -216,6 +216,8 @@ impl Hypervisor for Fake {
         let was =
             std::mem::replace(&mut self.get().blocks[index(block.0)], owned(Standing::Free, 0));
         assert!([Standing::Dirty, Standing::Free].map(|it| owned(it, 0)).contains(&was));
+        let state = &mut self.get().elastic;
+        state.now += state.zeroing_time;
         Ok(())
     }
 

@@ -14,6 +14,9 @@ use std::time::Duration;
 
 pub struct State {
     pub now: Duration,
+    /// How far the clock moves while a block is zeroed.
+    pub zeroing_time: Duration,
+    pub heap_free: u64,
     pub switchboard: &'static Switchboard,
     pub boards: BTreeMap<PartitionId, Board>,
     /// Each block of each partition's RAM.
@@ -62,6 +65,8 @@ impl Default for State {
     fn default() -> Self {
         Self {
             now: Duration::ZERO,
+            zeroing_time: Duration::ZERO,
+            heap_free: 24 << 20,
             switchboard: switchboard(),
             boards: BTreeMap::new(),
             ram: BTreeMap::new(),
@@ -144,6 +149,10 @@ impl Elastic for Fake {
 
     fn heap_used(&self) -> u64 {
         0
+    }
+
+    fn heap_free(&self) -> u64 {
+        self.machine.borrow().elastic.heap_free
     }
 
     fn switchboard(&self) -> &'static Switchboard {

@@ -125,6 +125,7 @@ impl Elastic for Faulty {
         ticks() -> u64;
         tsc_hz() -> u64;
         heap_used() -> u64;
+        heap_free() -> u64;
         switchboard() -> &'static Switchboard;
         board(partition: PartitionId) -> Board;
     }

@@ -267,6 +267,23 @@ fn only_freed_memory_and_a_stock_are_zeroed_and_then_the_supervisor_halts() {
 }
 
 #[test]
+fn zeroing_that_a_move_waits_for_is_its_own_part_of_the_cost() {
+    for (to, from) in [("a", "linux"), ("linux", "a")] {
+        let mut world = World::new();
+        world.complete(memory("b", To(24 * MIB), None));
+        world.complete(memory(from, More(10 * MIB), None));
+        world.rig.machine().elastic.zeroing_time = Duration::from_micros(10);
+        let cost = world.complete(memory(to, More(6 * MIB), Some(from))).cost;
+        assert_eq!((cost.ours, cost.guest, cost.zeroing), (0, 0, 30_000), "{to}");
+
+        world.complete(memory(to, Less(6 * MIB), None));
+        world.pass(SECOND);
+        let cost = world.complete(memory(to, More(6 * MIB), None)).cost;
+        assert_eq!((cost.ours, cost.guest, cost.zeroing), (0, 0, 0), "{to}");
+    }
+}
+
+#[test]
 fn five_hundred_requests_without_a_pause_all_end_in_order() {
     let mut world = World::new();
     let terms = Terms { timeout_ms: 10_000, force: false };

@@ -3,10 +3,15 @@
 use crate::fake::owned;
 use crate::fake_devices::Device;
 use crate::players::Manner;
+use crate::routing::{FIRMWARE, compile};
 use crate::world::*;
+use cloison_abi::device::{DeviceRequest, RequestFlags};
+use cloison_abi::machine::pin;
 use cloison_abi::status::{Standing, StopReason};
+use cloison_abi::{CpuId, GateId};
 use cloison_board::Subject;
-use cloison_protocol::{Owner, Reply, Request};
+use cloison_protocol::{Ending, Owner, Reply, Request};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -114,4 +119,58 @@ fn moves_that_are_sent_together_follow_the_device() {
     world.rig.send(move_device("nic", Some("linux"), TERMS));
     assert_eq!(world.complete(move_device("nic", Some("fixed"), TERMS)).partitions.len(), 3);
     assert_eq!(world.get("fixed").devices, ["serial", "nic"]);
+}
+
+#[test]
+fn a_device_with_intx_gets_the_pin_of_its_line_or_an_unused_one() {
+    let (mut system, mut machine) = (system(), machine());
+    system.devices[..4].iter_mut().for_each(|device| device.intx = true);
+    machine.aml = vec![compile("DSDT", FIRMWARE)];
+    machine.devices[3] = Device::pci(3, [0, 2, 1], (0x1234, 3));
+    system.devices[3].selector = cloison_plan::Selector::Address(machine.devices[3].status.address);
+    let mut world = World::on(&system, machine);
+    // The pin that the hypervisor and the guest have both been given, and the real line.
+    let wiring = |world: &World, name, device: usize| {
+        let id = world.id(name);
+        let mut machine = world.rig.machine();
+        let DeviceRequest { slot, pin, flags, interrupt } =
+            *machine.devices[device].requests.last().unwrap();
+        assert!(RequestFlags::from_bits_retain(flags).contains(RequestFlags::INTX));
+        assert_eq!(machine.board(id).notices.pins[usize::from(slot)].load(Relaxed), pin);
+        assert!(pin::INTX.into_iter().any(|it| it == pin));
+        (pin, interrupt)
+    };
+
+    world.refuse(move_device("spare", Some("b"), TERMS), "line");
+    for device in ["nic", "right", "spare"] {
+        world.complete(move_device(device, Some("b"), TERMS));
+    }
+    let all = [0, 1, 2, 3].map(|device| wiring(&world, "b", device));
+    let [nic, left, right, spare] = all;
+    assert_eq!((nic.1, left.1, right, spare), (16, 22, left, nic));
+    assert_ne!(nic.0, left.0);
+    world.refuse(move_device("nic", Some("a"), TERMS), "line");
+
+    world.rig.crash();
+    world.pass(SECOND);
+    world.complete(Request::Restart { partition: "b".into(), terms: TERMS });
+    assert_eq!([0, 1, 2, 3].map(|device| wiring(&world, "b", device)), all);
+    world.complete(move_device("left", Some("linux"), TERMS));
+    assert_eq!(wiring(&world, "linux", 1), wiring(&world, "linux", 2));
+}
+
+#[test]
+fn a_device_waits_for_a_holder_that_is_being_destroyed() {
+    let mut world = World::new();
+    world.rig.machine().calls.insert(CpuId(2), GateId(0));
+    world.fall_short(Request::Destroy { partition: "a".into(), terms: TERMS }, "has not stopped");
+    world.roll_back(move_device("nic", Some("b"), TERMS), "It is being destroyed");
+
+    let id = world.rig.send(move_device("nic", Some("b"), TERMS));
+    world.pass(Duration::from_millis(100));
+    world.rig.machine().calls.clear();
+    world.rig.machine().event = true;
+    let Some(Ok(Reply::Outcome(outcome))) = world.await_reply(id) else { panic!("no outcome") };
+    assert_eq!(outcome.ending, Ending::Completed);
+    assert!(uses(&world, "b", 3) && world.check().len() == 3);
 }

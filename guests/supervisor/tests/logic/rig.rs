@@ -183,6 +183,7 @@ impl Rig {
             }
             Err(panic) => resume_unwind(panic),
         };
+        self.now = self.machine.borrow().elastic.now;
         let wire = std::mem::take(&mut self.machine().to_client);
         let mut input = &wire[..];
         while let Some(frame) = self.deframer.next_frame(&mut input) {

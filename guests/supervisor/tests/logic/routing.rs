@@ -9,11 +9,11 @@ use cloison_abi::status::Standing;
 use cloison_plan::Selector;
 use std::{fs, process::Command};
 
-const FIRMWARE: &str = include_str!("firmware.asl");
+pub const FIRMWARE: &str = include_str!("firmware.asl");
 /// A root bridge, and the start of a `_PRT` method for it.
 const ROOT: &str = r#"Device (\_SB.PCI0) { Name (_HID, "PNP0A03") Method (_PRT, 0, Serialized) {"#;
 
-fn compile(signature: &str, body: &str) -> Vec<u8> {
+pub fn compile(signature: &str, body: &str) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     let source =
         format!(r#"DefinitionBlock ("", "{signature}", 2, "TEST", "TEST", 1) {{ {body} }}"#);

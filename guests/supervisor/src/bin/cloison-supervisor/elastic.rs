@@ -35,6 +35,10 @@ impl Elastic for Hypercalls {
         memory.total - memory.free
     }
 
+    fn heap_free(&self) -> u64 {
+        cloison_guest::memory().free
+    }
+
     fn switchboard(&self) -> &'static Switchboard {
         // SAFETY: the hypervisor maps it there for good, and it holds nothing but atomics.
         unsafe { &*(SWITCHBOARD.0 as *const Switchboard) }
