@@ -23,6 +23,7 @@ pub mod blk;
 mod device;
 pub mod driver;
 mod fault;
+pub mod fs;
 pub mod mem;
 #[allow(unsafe_code)]
 mod memory;
