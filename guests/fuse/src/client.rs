@@ -22,7 +22,8 @@ fn entry(bytes: Vec<u8>) -> Node {
     Node(parse::<EntryOut>(bytes).nodeid)
 }
 
-/// The requests that Linux makes. Each panics if the reply is malformed.
+/// The requests that Linux makes. Each panics if the reply is malformed. Names are in Latin-1,
+/// so that any bytes are one.
 pub trait Client {
     /// Has a request served.
     fn exchange(&mut self, request: &[u8]) -> Vec<u8>;
@@ -36,7 +37,8 @@ pub trait Client {
 
     /// A request that has some fixed arguments, and then a name.
     fn named(&mut self, opcode: u32, parent: Node, fixed: &[u8], name: &str) -> Result<Vec<u8>> {
-        self.call(opcode, parent, &[fixed, name.as_bytes(), &[0]])
+        let name = name.chars().map(|it| u8::try_from(it).expect("names are in Latin-1"));
+        self.call(opcode, parent, &[fixed, &Vec::from_iter(name), &[0]])
     }
 
     fn mount(&mut self) -> Result<InitOut> {
@@ -139,7 +141,7 @@ pub trait Client {
         let reply = self.call(READDIR, Node::ROOT, &[wish.as_bytes()])?;
         let (mut rest, mut names) = (&reply[..], Vec::new());
         while let Ok((Dirent { off, namelen, .. }, name)) = Dirent::read_from_prefix(rest) {
-            names.push(String::from_utf8_lossy(&name[..namelen as usize]).into());
+            names.push(name[..namelen as usize].iter().copied().map(char::from).collect());
             (*offset, rest) = (off, &name[namelen.next_multiple_of(8) as usize..]);
         }
         Ok(names)

@@ -115,6 +115,10 @@ impl<R: Ring> Roster<'_, R> {
                 )?;
                 Ok(Answer::Now(Reply::Done))
             }
+            Request::FolderReply { ticket, reply } => {
+                self.services.deliver_folder_reply(ticket, reply);
+                Ok(Answer::Now(Reply::Done))
+            }
             Request::Resize(..)
             | Request::MoveDevice { .. }
             | Request::Log { .. }
@@ -135,6 +139,7 @@ impl<R: Ring> Roster<'_, R> {
     pub(crate) fn new_session(&mut self) {
         self.agents().for_each(Agent::new_session);
         self.operations.new_session();
+        self.services.lose_folder_requests();
         for partition in self.partitions.iter_mut().filter(|it| it.fate != Fate::Unborn) {
             partition.console.new_session(partition.report());
         }

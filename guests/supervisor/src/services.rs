@@ -82,6 +82,7 @@ pub(crate) struct Services {
     hubs: BTreeMap<HubId, Hub>,
     members: Members,
     drives: Drives,
+    post: folder::Post,
     /// The hubs that have something to do, and when.
     agenda: BTreeMap<HubId, Next>,
     /// A hub or a drive may have no user.

@@ -23,20 +23,22 @@ impl Lane {
 }
 
 /// A folder, as one guest has it.
-pub struct Fs {
+pub struct Fs<M> {
+    /// What its server keeps for this guest.
+    pub mount: M,
     /// The tag, and the number of queues for ordinary requests.
     config: [u8; MAX_TAG_LEN + 4],
     chains: [Chain; 2],
     was_reset: bool,
 }
 
-impl Fs {
+impl<M> Fs<M> {
     /// A device that is mounted by this tag, which is cut off at [`MAX_TAG_LEN`].
-    pub fn new(tag: &str) -> Self {
+    pub fn new(tag: &str, mount: M) -> Self {
         let mut config = [0; _];
         config[..MAX_TAG_LEN].iter_mut().zip(tag.bytes()).for_each(|(to, byte)| *to = byte);
         config[MAX_TAG_LEN..].copy_from_slice(&1u32.to_le_bytes());
-        Self { config, chains: Default::default(), was_reset: false }
+        Self { mount, config, chains: Default::default(), was_reset: false }
     }
 
     /// Whether it has been reset since this was last asked. Then the guest holds nothing any more.
@@ -45,7 +47,7 @@ impl Fs {
     }
 }
 
-impl Device for Fs {
+impl<M> Device for Fs<M> {
     fn model(&self) -> Model {
         Model { id: 26, class: 0x0180, features: 0, required: 0, queues: &[128, 128] }
     }
@@ -60,7 +62,7 @@ impl Device for Fs {
     }
 }
 
-impl Function<Fs> {
+impl<M> Function<Fs<M>> {
     /// Copies at most `limit` bytes of the next request, unless the last one has yet to be answered.
     #[must_use]
     pub fn take_request(

@@ -37,7 +37,9 @@ pub use codec::DecodeError;
 pub use device::{Device, Devices, Faults, Iommu, Location};
 pub use frame::{Deframer, FrameError, MAX_PAYLOAD, TooLarge};
 pub use gate::{Gate, GateAccess, GateState};
-pub use message::{Error, ErrorKind, Event, ExecEnd, Message, Reply, Request, RequestId, Stream};
+pub use message::{
+    Error, ErrorKind, Event, ExecEnd, FolderTicket, Message, Reply, Request, RequestId, Stream,
+};
 pub use record::{Change, Log, PartitionUsage, Record, Usage};
 pub use report::{
     ActivityCode, AddressReport, CpuSample, CpuStats, ExitCode, Incident, Machine, Owner,
@@ -45,7 +47,7 @@ pub use report::{
 };
 
 /// The version of the protocol. It rises when something is added.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The most bytes in one [`Request::ConsoleInput`].
 pub const MAX_CONSOLE_INPUT: usize = 1024;
@@ -61,3 +63,5 @@ pub const MAX_UPLOAD_CHUNK: usize = 32 << 10;
 pub const MAX_UPLOAD: u64 = 1 << 30;
 /// The most records in one [`Reply::Log`].
 pub const MAX_RECORDS_PER_REPLY: usize = 64;
+/// The most pages of 4 KiB in one read or write of a folder of the host, so that it fits a frame.
+pub const MAX_FOLDER_PAGES: u16 = 8;

@@ -9,6 +9,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RequestId(pub u32);
 
+/// Which request for a folder of the host is meant. At most one is under way with the same ticket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FolderTicket {
+    /// One partition's use of one folder. No other gets this number while the machine runs.
+    pub mount: u64,
+    /// Which of its queues the request is from.
+    pub lane: u8,
+}
+
 /// What the client asks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -135,6 +144,14 @@ pub enum Request {
     CrashSupervisor {
         /// How many steps it takes first.
         steps: u32,
+    },
+    /// Follows each [`Event::FolderRequest`], and is answered by [`Reply::Done`].
+    FolderReply {
+        /// The request's.
+        ticket: FolderTicket,
+        /// The FUSE reply, or nothing for a request that takes none.
+        #[serde(with = "serde_bytes")]
+        reply: Vec<u8>,
     },
 }
 
@@ -268,6 +285,22 @@ pub enum Event {
     Recovered {
         /// How often that has happened.
         restarts: u64,
+    },
+    /// A guest wants something of a folder of the host, and waits for a [`Request::FolderReply`].
+    FolderRequest {
+        /// The folder's name.
+        folder: String,
+        /// What the reply must carry.
+        ticket: FolderTicket,
+        /// A FUSE request, as the guest wrote it: nothing in it has been checked.
+        #[serde(with = "serde_bytes")]
+        request: Vec<u8>,
+    },
+    /// A guest has stopped or reset its device, and holds nothing in the folder any more. It may mount
+    /// again under the same number.
+    FolderClosed {
+        /// As in its tickets.
+        mount: u64,
     },
 }
 

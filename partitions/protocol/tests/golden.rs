@@ -275,6 +275,15 @@ fn the_largest_piece_of_an_upload_fits_a_frame() {
 }
 
 #[test]
+fn folders() {
+    let ticket = FolderTicket { mount: 9, lane: 1 };
+    holds(Request::FolderReply { ticket, reply: vec![255] }, &[20, 9, 1, 1, 255]);
+    let asked = Event::FolderRequest { folder: name(), ticket, request: vec![255] };
+    holds(asked, b"\x07\x01p\x09\x01\x01\xff");
+    holds(Event::FolderClosed { mount: 9 }, &[8, 9]);
+}
+
+#[test]
 fn events() {
     holds(Message::Event(Event::Booted), &[1, 0]);
     holds(Event::BootFailed { messages: vec!["m".into()] }, b"\x01\x01\x01m");

@@ -52,6 +52,11 @@ impl Shares {
         Ok(())
     }
 
+    /// Whether a folder of this name is on offer.
+    pub fn has(&self, name: &str) -> bool {
+        self.folders.contains_key(name)
+    }
+
     /// Has a FUSE request carried out after the earlier ones of its mount, and returns at once.
     pub fn serve(
         &mut self,

@@ -12,7 +12,7 @@ use alloc::{vec, vec::Vec};
 /// The deepest that a directory can be moved to, as the check for a loop must end.
 const MAX_DEPTH: usize = 2048;
 /// The size of transfer that programs are advised to use.
-const BEST_TRANSFER: u32 = 128 << 10;
+const BEST_TRANSFER: u32 = 64 << 10;
 const SECTOR: u64 = 512;
 
 impl Volume<'_> {

@@ -158,6 +158,7 @@ impl Hub {
         &mut self,
         hypervisor: &mut impl Hypervisor,
         drive: Option<&mut Drive>,
+        post: &folder::Post,
         is_recovered: bool,
     ) -> Result<(), String> {
         let store = self.store.as_ref().map(|store| store.lend(hypervisor)).transpose();
@@ -167,7 +168,7 @@ impl Hub {
             Service::Disk(disk) => disk::open(hypervisor, disk, means),
             Service::Network(port) => network::open(hypervisor, port, means),
             Service::Vsock(_) => vsock::open(),
-            Service::Folder(folder) => folder::open(folder, means),
+            Service::Folder(folder) => folder::open(hypervisor, folder, means, post),
         }?);
         Ok(())
     }

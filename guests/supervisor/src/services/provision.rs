@@ -115,7 +115,7 @@ impl Provision {
             }
             Some(hub) if hub.functions.is_none() => {
                 let drive = hub.drive.as_ref().and_then(|name| services.drives.0.get_mut(name));
-                hub.open(hypervisor, drive, false)?;
+                hub.open(hypervisor, drive, &services.post, false)?;
             }
             _ => self.ready += 1,
         }

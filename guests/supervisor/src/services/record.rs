@@ -107,7 +107,7 @@ impl<R: Ring> Roster<'_, R> {
             let mut hub = Hub::new(service, origin, store);
             let opened = match hub.drive.as_ref().map(|name| services.drives.0.get_mut(name)) {
                 Some(None) => Err("Its device has not come back.".into()),
-                drive => hub.open(hypervisor, drive.flatten(), true),
+                drive => hub.open(hypervisor, drive.flatten(), &services.post, true),
             };
             problems.extend(opened.err().map(|why| format!("Cannot serve {}. {why}", hub.service)));
             services.hubs.insert(number, hub);

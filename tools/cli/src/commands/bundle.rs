@@ -1,7 +1,8 @@
 //! `cloison bundle`: writes the two files that a Multiboot2 loader needs.
 
 use crate::failure::{Context, Result};
-use crate::{embedded, output, prepare::Prepared};
+use crate::prepare::{Prepared, refuse_host_folders};
+use crate::{embedded, output};
 use std::{fs, path::Path};
 
 const HYPERVISOR: &str = "cloison.elf";
@@ -9,6 +10,7 @@ const BUNDLE: &str = "cloison.bundle";
 
 pub fn bundle(file: &Path, folder: &Path) -> Result<()> {
     let prepared = Prepared::from_file(file)?;
+    refuse_host_folders(&prepared.system)?;
     fs::create_dir_all(folder).cannot(format_args!("make {}", folder.display()))?;
     for (name, bytes) in [(HYPERVISOR, embedded::HYPERVISOR), (BUNDLE, &prepared.bundle)] {
         let path = folder.join(name);

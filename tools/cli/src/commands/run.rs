@@ -27,7 +27,8 @@ pub fn run(name: &MachineName, args: &Run) -> Result<ExitCode> {
         detach::leave_session()?;
     }
     let platform = args.on.platform();
-    let prepared = Prepared::from_file(&args.file)?;
+    let mut prepared = Prepared::from_file(&args.file)?;
+    let shares = std::mem::take(&mut prepared.shares);
     let owner = Owner {
         name,
         launch: prepared.launch(platform)?,
@@ -42,9 +43,9 @@ pub fn run(name: &MachineName, args: &Run) -> Result<ExitCode> {
         Size(owner.launch.memory),
     ));
     let outcome = if args.background {
-        owner.run(|_| detach::report_ready())
+        owner.run_sharing(shares, |_| detach::report_ready())
     } else {
-        owner.run(move |session| print_consoles(session, platform))
+        owner.run_sharing(shares, move |session| print_consoles(session, platform))
     };
     conclude(outcome?, args.timeout)
 }

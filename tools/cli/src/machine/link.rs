@@ -65,6 +65,17 @@ impl Link {
         let _ = self.send(self.new_id(), request);
     }
 
+    /// Lets a thread that does not have the link post one request.
+    pub(super) fn post_later(&self) -> impl FnOnce(&Request) + Send + 'static {
+        let (id, outgoing) = (self.new_id(), self.outgoing.clone());
+        move |request| {
+            let mut frame = Vec::new();
+            if request.encode(id, &mut frame).is_ok() {
+                let _ = outgoing.send(frame);
+            }
+        }
+    }
+
     /// Sends a request, and returns where all that belongs to it will arrive.
     pub(super) fn open(&self, id: RequestId, request: &Request) -> Result<Receiver<Delivery>> {
         let (caller, deliveries) = mpsc::channel();
@@ -167,6 +178,10 @@ impl Session {
             Message::Event(Event::ExecOutput { exec, stream, data }) => {
                 self.link.deliver(exec, Delivery::Output(stream, data));
             }
+            Message::Event(Event::FolderRequest { folder, ticket, request }) => {
+                self.serve_folder(&folder, ticket, request);
+            }
+            Message::Event(Event::FolderClosed { mount }) => self.shares().close(mount),
             Message::Event(event) => self.update(|view| view.apply(event)),
         }
     }
@@ -185,6 +200,7 @@ impl Session {
             if restarts > view.recoveries {
                 (view.recoveries, view.greeted, view.recovering) = (restarts, false, true);
                 self.link.roll_call().take();
+                self.shares().close_all();
                 self.link.callers().drain().for_each(|(_, it)| _ = it.send(Delivery::Forgotten));
             }
         });

@@ -16,6 +16,7 @@ mod owner;
 mod serial;
 mod server;
 mod session;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod upload;

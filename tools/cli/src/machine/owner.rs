@@ -9,6 +9,7 @@ use super::{Ending, Home, MachineName, Session, server};
 use crate::failure::{Context, Failure, Result};
 use crate::text::sanitize;
 use cloison_host::{Emulator, Exit, Launch, Platform};
+use cloison_share::Shares;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use std::fs::{self, File};
@@ -44,6 +45,15 @@ impl Owner<'_> {
         self,
         job: impl FnOnce(&Arc<Session>) -> Result<()> + Send + 'static,
     ) -> Result<Outcome> {
+        self.run_sharing(Shares::default(), job)
+    }
+
+    /// The same, for a machine that is served folders of the host.
+    pub fn run_sharing(
+        self,
+        shares: Shares,
+        job: impl FnOnce(&Arc<Session>) -> Result<()> + Send + 'static,
+    ) -> Result<Outcome> {
         let (signal, signals) = mpsc::channel();
         on_signals(move |number| _ = signal.send(number))?;
         let (claim, listener) = Home::open()?.claim(self.name)?;
@@ -52,6 +62,7 @@ impl Owner<'_> {
 
         let writer = Link::new(link.writer, self.launch.platform == Platform::Bochs);
         let session = Arc::new(Session::new(writer, self.partitions.clone()));
+        *session.shares() = shares;
         spawn(&session, |session| session.listen(link.reader));
         spawn(&session, move |session| signals.iter().for_each(|n| session.end(Ending::Signal(n))));
         server::start(listener, session.clone());

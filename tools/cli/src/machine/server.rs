@@ -64,8 +64,12 @@ fn stop(session: &Session) -> Answer {
 }
 
 fn relay(session: &Session, client: &mut Connection, request: Request) -> Result<Answer> {
-    if matches!(request, Request::Hello { .. }) {
-        return Err(Failure::operation("Only the machine's owner may open a session."));
+    match &request {
+        Request::Hello { .. } => {
+            return Err(Failure::operation("Only the machine's owner may open a session."));
+        }
+        Request::Create(create, _) => session.check_folders(create)?,
+        _ => {}
     }
     let mut call = session.call(request)?;
     loop {

@@ -5,6 +5,7 @@
 use super::link::Link;
 use super::view::View;
 use crate::failure::{Failure, Result};
+use cloison_share::Shares;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -24,13 +25,15 @@ pub enum Ending {
 #[derive(Debug)]
 pub struct Session {
     pub(super) link: Link,
+    pub(super) shares: Mutex<Shares>,
     view: Mutex<View>,
     changed: Condvar,
 }
 
 impl Session {
     pub(super) fn new<'a>(link: Link, partitions: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { link, view: Mutex::new(View::of(partitions)), changed: Condvar::new() }
+        let (shares, changed) = Default::default();
+        Self { link, shares, view: Mutex::new(View::of(partitions)), changed }
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {

@@ -5,11 +5,13 @@
 
 mod addition;
 mod disks;
+mod folders;
 mod gates;
 mod images;
 mod kernels;
 
 pub use addition::Addition;
+pub use folders::refuse_host_folders;
 
 use crate::failure::{Context, Failure, Result};
 use crate::{embedded, output};
@@ -17,6 +19,7 @@ use cloison_bundle::{Bundle, Writer};
 use cloison_config::Config;
 use cloison_host::{Iommu, Launch, Platform};
 use cloison_plan::{ImageId, Plan, System, VirtualMachine};
+use cloison_share::Shares;
 use std::path::{Path, PathBuf};
 
 /// A system that fits its machine.
@@ -31,6 +34,8 @@ pub struct Prepared {
     pub bundle: Vec<u8>,
     /// The one that QEMU is to emulate.
     pub iommu: Option<Iommu>,
+    /// The folders of the host that it is served.
+    pub shares: Shares,
     /// The machine without its room to spare.
     smallest: VirtualMachine,
     has_linux: bool,
@@ -57,6 +62,7 @@ impl Prepared {
         let images = images::read(&config.images, |_| true, &mut errors)?;
         gates::scan(&mut config, &images, &mut errors);
         disks::measure(&mut config, &images, &mut errors);
+        let shares = folders::open(&config, &mut errors);
         let Config { system, machine: asked, .. } = &config;
         let is_linux = kernels::check(system, |_| true, &images, &mut errors);
 
@@ -99,6 +105,7 @@ impl Prepared {
             smallest,
             bundle,
             iommu,
+            shares,
             has_linux: is_linux.contains(&true),
             folder,
         })
