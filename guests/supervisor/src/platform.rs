@@ -1,19 +1,25 @@
 //! All that the supervisor's logic needs from the machine. No method waits.
 
 use crate::{Annex, Elastic};
-use alloc::{format, string::String, vec::Vec};
+use alloc::{boxed::Box, format, string::String, vec::Vec};
 use cloison_abi::channel::{Directory, Entry};
 use cloison_abi::device::{DeviceRequest, DeviceStatus};
 use cloison_abi::gate::Definition;
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::{CpuStatus, MachineStatus, MemoryStatus, PartitionStatus};
 use cloison_abi::{ChannelId, CpuId, DeviceId, GateId, GuestPhys, HostPhys, Name, PartitionId};
+use cloison_virtio::net::Uplink;
 use core::sync::atomic::AtomicU64;
 
 /// The management [calls](cloison_abi::hypercall::Call), and the memory that they map.
 pub trait Hypervisor: Elastic {
     /// The supervisor's end of a channel.
     type Ring: Ring;
+
+    /// Starts the NIC in a slot of the supervisor's bus. Its interrupts wake the supervisor.
+    fn open_nic(&mut self, _slot: u8) -> Result<Box<dyn Uplink>, String> {
+        Err("this machine has no driver for a NIC.".into())
+    }
 
     /// `DescribeMachine`.
     fn machine(&mut self) -> Result<MachineStatus, Error>;

@@ -166,7 +166,7 @@ impl Hub {
         let means = Means { store, is_recovered, drive };
         self.functions = Some(match &self.service {
             Service::Disk(disk) => disk::open(hypervisor, disk, means),
-            Service::Network(port) => network::open(hypervisor, port, means),
+            Service::Network(_) => network::open(hypervisor, means),
             Service::Vsock(_) => vsock::open(),
             Service::Folder(folder) => folder::open(hypervisor, folder, means, post),
         }?);

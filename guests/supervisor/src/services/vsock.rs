@@ -1,6 +1,6 @@
 //! All of the machine's vsock devices, on one router.
 
-use super::{Backend, Functions};
+use super::{Backend, Functions, network::Pace};
 use crate::Next;
 use alloc::{string::String, vec::Vec};
 use cloison_plan::services::Service;
@@ -11,6 +11,7 @@ use core::time::Duration;
 #[derive(Default)]
 struct Sockets {
     router: Router,
+    pace: Pace,
     /// The name of each group that has had a member, by its number.
     groups: Vec<String>,
 }
@@ -34,7 +35,10 @@ impl Backend for Sockets {
     }
 
     fn poll(&mut self, ports: &mut [Port<Vsock>], now: Duration) -> Next {
-        let polled = self.router.poll(ports, now);
-        Next::now_if(polled.again).min(Next::at(polled.due))
+        self.pace.after(self.router.poll(ports, now), now)
+    }
+
+    fn listens(&self) -> bool {
+        self.pace.listens()
     }
 }

@@ -3,6 +3,7 @@
 //! RAM is identity-mapped, so a pointer is the guest-physical address that a call wants.
 
 use crate::annex;
+use alloc::{boxed::Box, string::String};
 use alloc::{vec, vec::Vec};
 use cloison_abi::channel::{Directory, Entry, WINDOW};
 use cloison_abi::device::{DeviceRequest, DeviceStatus};
@@ -15,6 +16,7 @@ use cloison_guest::call_ring::CallRing;
 use cloison_guest::channel::{self, Channel, End};
 use cloison_guest::hypercall::call;
 use cloison_supervisor::{Annex, Broken, Hypervisor, Ring};
+use cloison_virtio::net::Uplink;
 use core::{iter, ptr, slice, sync::atomic::AtomicU64};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -50,6 +52,10 @@ fn narrow<T: TryFrom<u64>>(number: u64) -> Result<T, Error> {
 
 impl Hypervisor for Hypercalls {
     type Ring = AgentRing;
+
+    fn open_nic(&mut self, slot: u8) -> Result<Box<dyn Uplink>, String> {
+        crate::nic::open(slot)
+    }
 
     fn machine(&mut self) -> Result<MachineStatus, Error> {
         let mut status: MachineStatus = zerocopy::FromZeros::new_zeroed();

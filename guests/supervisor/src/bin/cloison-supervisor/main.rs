@@ -8,6 +8,7 @@ mod annex;
 mod elastic;
 mod hypercalls;
 mod link;
+mod nic;
 mod wake;
 
 use cloison_abi::bundle::Header;

@@ -1,9 +1,11 @@
 //! `cloison bench`: boots guests that measure, on a machine of their own, and reports the results.
 
+mod exec;
 mod native;
 mod report;
 mod resize;
 mod server;
+mod tcp;
 
 use super::run;
 use crate::args::{Format, On, OnOrNative};
@@ -77,7 +79,10 @@ pub fn net(on: On, format: Format) -> Result<ExitCode> {
     let platform = on.platform();
     let mut report = Report::new(platform);
     if platform == Platform::Bochs {
+        report.omit("Linux is left out: on Bochs it takes many minutes. Use --on qemu.");
         report.omit("The TCP server is left out: Bochs has no virtio NIC. Use --on qemu.");
+    } else if let Err(status) = tcp::measure(platform, &mut report)? {
+        return Ok(status);
     } else if let Err(status) = server::measure(platform, &mut report)? {
         return Ok(status);
     }

@@ -54,6 +54,18 @@ struct Measurement {
     /// The parts of `p50`.
     #[serde(flatten)]
     split: Option<Cost>,
+    #[serde(flatten)]
+    comparison: Option<Comparison>,
+}
+
+/// What a stream between two partitions adds to its row.
+#[derive(Debug, Serialize)]
+struct Comparison {
+    /// Of its `p50` to that of the same stream within one.
+    ratio: f64,
+    /// The parts of `exits`.
+    sender_exits: f64,
+    receiver_exits: f64,
 }
 
 fn as_text<S: Serializer>(platform: &Platform, to: S) -> std::result::Result<S::Ok, S::Error> {
@@ -109,9 +121,26 @@ impl Report {
                 doorbells: None,
                 bytes: None,
                 split: None,
+                comparison: None,
             })
         };
         self.results.extend(measurement());
+    }
+
+    /// Adds to the row `name` its ratio to the row `other`, and each side's exits for 64 KiB.
+    pub fn compare(&mut self, name: &str, other: &str, sides: [f64; 2]) {
+        let rate = |name| self.results.iter().find(|it| it.name == name).map(|it| it.p50 as f64);
+        let Some(ratio) = rate(name).zip(rate(other)).map(|(own, other)| own / other) else {
+            return;
+        };
+        let [sender_exits, receiver_exits] = sides;
+        self.omit(&format!(
+            "{name} is {ratio:.2} of {other}. For each 64 KiB, its sender exits \
+             {sender_exits:.2} times and its receiver {receiver_exits:.2} times."
+        ));
+        for row in self.results.iter_mut().filter(|it| it.name == name) {
+            row.comparison = Some(Comparison { ratio, sender_exits, receiver_exits });
+        }
     }
 
     /// Puts the supervisor's figures before the guest's.
@@ -150,6 +179,7 @@ impl Report {
             doorbells: None,
             bytes,
             split: Some(*median),
+            comparison: None,
         })
     }
 
@@ -220,7 +250,7 @@ fn decimal(number: &Number) -> String {
     }
 }
 
-fn field(line: &str, key: &str) -> Option<u64> {
+pub fn field(line: &str, key: &str) -> Option<u64> {
     line.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('=')?.parse().ok())
 }
 
@@ -244,6 +274,7 @@ fn measurement(line: &str, platform: Platform, hz: u64) -> Option<Measurement> {
         doorbells: field(line, "doorbells").and_then(|total| mean(total, operations)),
         bytes: None,
         split: None,
+        comparison: None,
     })
 }
 

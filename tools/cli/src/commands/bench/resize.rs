@@ -8,9 +8,7 @@ use crate::failure::{Failure, Result};
 use crate::machine::{Answer, Client, unexpected};
 use crate::prepare::Addition;
 use cloison_host::Platform;
-use cloison_protocol::{
-    Amount, Cost, Ending, ExecEnd, Outcome, Reply, Request, Resize, Terms, Usage,
-};
+use cloison_protocol::{Amount, Cost, Ending, Outcome, Reply, Request, Resize, Terms, Usage};
 use std::thread;
 use std::time::Duration;
 
@@ -200,22 +198,7 @@ impl Trial {
 
     /// Runs a command in Linux, and returns what it printed.
     fn exec(&mut self, argv: &[&str]) -> Result<String> {
-        let words = argv.iter().map(|&word| word.into()).collect();
-        let mut answer =
-            self.client.relay(Request::Exec { partition: "linux".into(), argv: words })?;
-        let mut printed = Vec::new();
-        while let Answer::Output(_, bytes) = answer {
-            printed.extend(bytes);
-            answer = self.client.answer()?;
-        }
-        let printed = crate::text::sanitize(printed);
-        match answer {
-            Answer::Reply(Reply::Exec(ExecEnd::Exited(0))) => Ok(printed),
-            Answer::Reply(Reply::Exec(_)) => {
-                Err(Failure::Operation(format!("`{}` failed in Linux:\n{printed}", argv.join(" "))))
-            }
-            other => Err(unexpected(other)),
-        }
+        super::exec::exec(&mut self.client, "linux", argv)
     }
 }
 
