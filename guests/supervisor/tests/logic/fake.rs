@@ -28,6 +28,8 @@ pub struct Guest {
     /// The blocks that have been written, by number.
     pub ram: BTreeMap<u64, Vec<u8>>,
     pub starts: Vec<GuestPhys>,
+    /// Tells its latest start from all others on the machine.
+    pub run: usize,
     pub directory: Option<Directory>,
     pub publications: usize,
     pub output: Vec<u8>,
@@ -271,7 +273,9 @@ impl Hypervisor for Fake {
             return Err(Error::Exhausted);
         }
         machine.log.push("start");
+        let run = machine.log.len();
         let guest = machine.stopped(id);
+        guest.run = run;
         guest.status =
             PartitionStatus { state: PartitionState::Running as u32, ..Default::default() };
         guest.starts.push(entry);

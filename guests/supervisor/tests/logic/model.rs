@@ -5,7 +5,7 @@ use crate::faulty::{Fault, Fuse};
 use crate::players::Manner;
 use crate::rig::{KERNEL, LINUX, MIB, bundle};
 use crate::world::*;
-use cloison_abi::status::StopReason;
+use cloison_abi::{CpuId, status::StopReason};
 use cloison_bundle::{Bundle, digest, system_to_json};
 use cloison_plan::{ImageId, System};
 use cloison_protocol::Amount::{self, Less, More, To};
@@ -214,6 +214,31 @@ fn random_operations_lose_nothing() {
 #[ignore = "slow"]
 fn many_random_operations_lose_nothing() {
     (100..200).for_each(|seed| run(seed, 200));
+}
+
+/// Operations that miss their deadlines leave work behind, which those that follow them meet.
+fn run_with_stalls(seed: u64, rounds: usize) {
+    println!("seed {seed}");
+    let (rng, mut world) = (&mut Rng::with_seed(seed), World::new());
+    for _ in 0..rounds {
+        let (cpu, time) = (CpuId(rng.u16(1..9)), Duration::from_millis(rng.u64(..700)));
+        println!("{cpu:?} stalls for {time:?}");
+        world.stall(cpu, time);
+        let requests = Vec::from_iter((0..6).map(|_| random_request(rng)));
+        attempt(&mut world, &requests, None, None);
+    }
+    finish(world);
+}
+
+#[test]
+fn random_operations_on_stalled_partitions_lose_nothing() {
+    (0..3).for_each(|seed| run_with_stalls(seed, 50));
+}
+
+#[test]
+#[ignore = "slow"]
+fn many_operations_on_stalled_partitions_lose_nothing() {
+    (100..130).for_each(|seed| run_with_stalls(seed, 100));
 }
 
 /// Makes each call of `request` fail in turn, in each way. `undo` leads back from wherever that ends.

@@ -2,6 +2,7 @@
 
 use crate::rig::Rig;
 use cloison_abi::machine::HIGH_RAM;
+use cloison_abi::status::PartitionState;
 use cloison_abi::{BLOCK_SIZE, GuestPhys, PartitionId};
 use cloison_board::{Answer, Presence, Subject};
 use cloison_supervisor::Board;
@@ -9,6 +10,7 @@ use cloison_virtio::driver::{Bus, Driver};
 use cloison_virtio::mem::{UNPLUGGED_INACCESSIBLE, request, response};
 use cloison_virtio::{Span, feature};
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -59,6 +61,9 @@ struct Linux {
 /// One of a partition's CPUs, which waits for each forwarded access.
 pub struct Cpu<'r>(pub &'r mut Rig, pub PartitionId, pub u16);
 
+/// What a CPU unwinds with when its partition is stopped during an access.
+struct CalledOut;
+
 impl Cpu<'_> {
     fn access(&mut self, address: GuestPhys, size: u16, written: Option<u64>) -> u64 {
         let switchboard = self.0.machine().elastic.switchboard;
@@ -70,8 +75,14 @@ impl Cpu<'_> {
         access.is_write.store(written.is_some().into(), SeqCst);
         let ticket = access.ticket.fetch_add(1, SeqCst) + 1;
         switchboard.waiting.insert(self.2);
+        let run = self.0.machine().guest(self.1).run;
         for _ in 0..3 {
             self.0.step();
+            let mut machine = self.0.machine();
+            let guest = machine.guest(self.1);
+            if (guest.status.state, guest.run) != (PartitionState::Running as u32, run) {
+                resume_unwind(Box::new(CalledOut));
+            }
             if access.answered.load(SeqCst) == ticket {
                 return access.answer.load(SeqCst);
             }
@@ -128,8 +139,10 @@ impl Player {
 
     /// Does a little, and says whether there was anything to do.
     pub fn play(&mut self, rig: &mut Rig, manner: Manner) -> bool {
-        let has_played =
-            manner != Manner::Hung && (self.read_board(rig, manner) || self.drive(rig, manner));
+        let play =
+            || manner != Manner::Hung && (self.read_board(rig, manner) || self.drive(rig, manner));
+        let has_played = catch_unwind(AssertUnwindSafe(play))
+            .unwrap_or_else(|panic| panic.is::<CalledOut>() || resume_unwind(panic));
         if has_played {
             rig.machine().elastic.switchboard.kicks.insert(self.id.0);
         }

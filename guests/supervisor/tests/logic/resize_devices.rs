@@ -5,12 +5,12 @@ use crate::fake_devices::Device;
 use crate::players::Manner;
 use crate::routing::{FIRMWARE, compile};
 use crate::world::*;
+use cloison_abi::CpuId;
 use cloison_abi::device::{DeviceRequest, RequestFlags};
 use cloison_abi::machine::pin;
 use cloison_abi::status::{Standing, StopReason};
-use cloison_abi::{CpuId, GateId};
 use cloison_board::Subject;
-use cloison_protocol::{Ending, Owner, Reply, Request};
+use cloison_protocol::{Owner, Reply, Request};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -162,15 +162,9 @@ fn a_device_with_intx_gets_the_pin_of_its_line_or_an_unused_one() {
 #[test]
 fn a_device_waits_for_a_holder_that_is_being_destroyed() {
     let mut world = World::new();
-    world.rig.machine().calls.insert(CpuId(2), GateId(0));
+    world.stall(CpuId(2), Duration::from_millis(700));
     world.fall_short(Request::Destroy { partition: "a".into(), terms: TERMS }, "has not stopped");
     world.roll_back(move_device("nic", Some("b"), TERMS), "It is being destroyed");
-
-    let id = world.rig.send(move_device("nic", Some("b"), TERMS));
-    world.pass(Duration::from_millis(100));
-    world.rig.machine().calls.clear();
-    world.rig.machine().event = true;
-    let Some(Ok(Reply::Outcome(outcome))) = world.await_reply(id) else { panic!("no outcome") };
-    assert_eq!(outcome.ending, Ending::Completed);
+    world.complete(move_device("nic", Some("b"), TERMS));
     assert!(uses(&world, "b", 3) && world.check().len() == 3);
 }

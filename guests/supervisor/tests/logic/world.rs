@@ -6,7 +6,7 @@ use crate::players::{Manner, Player};
 use crate::rig::{KERNEL, LINUX, MIB, Rig};
 use cloison_abi::machine::HIGH_RAM;
 use cloison_abi::status::{Activity, Ownership, PartitionState, Standing};
-use cloison_abi::{BLOCK_SIZE, DeviceId, PartitionId};
+use cloison_abi::{BLOCK_SIZE, CpuId, DeviceId, GateId, PartitionId};
 use cloison_board::Subject;
 use cloison_plan::{Cpus, Partition, Selector, System, Uart};
 use cloison_protocol::{
@@ -82,6 +82,8 @@ pub struct World {
     /// Those whose present run has lied or been forced, and may be using what it does not own.
     pub wronged: BTreeSet<String>,
     session: u64,
+    /// When the CPU that is [stalled](Self::stall) goes on.
+    stalled_until: Option<Duration>,
 }
 
 impl World {
@@ -93,14 +95,28 @@ impl World {
         machine.open_books();
         let rig = Rig::on(system, machine);
         assert_eq!(rig.failure(), "");
-        let (players, manners, wronged) = Default::default();
-        let mut world = Self { rig, players, manners, wronged, session: u64::MAX };
+        let (players, manners, wronged, stalled_until) = Default::default();
+        let mut world = Self { rig, players, manners, wronged, session: u64::MAX, stalled_until };
         world.pass(Duration::from_millis(50));
         world
     }
 
     pub fn behave(&mut self, name: &str, manner: Manner) {
         self.manners.insert(name.into(), manner);
+    }
+
+    /// Keeps a CPU in its guest for a while, so that its partition neither stops nor settles.
+    pub fn stall(&mut self, cpu: CpuId, time: Duration) {
+        self.stalled_until = Some(self.rig.now + time);
+        let mut machine = self.rig.machine();
+        let Ownership { standing, owner } = machine.cpus[usize::from(cpu.0)].ownership;
+        let owner = PartitionId(owner);
+        if standing == Standing::Partition as u16
+            && machine.guest(owner).status.state == PartitionState::Running as u32
+        {
+            machine.calls.insert(cpu, GateId(0));
+            (machine.elastic.stuck_cpu, machine.elastic.unsettled) = (Some(cpu), Some(owner));
+        }
     }
 
     pub fn id(&self, name: &str) -> PartitionId {
@@ -116,17 +132,17 @@ impl World {
     fn play(&mut self) -> bool {
         let (mut any, count) = (false, self.rig.machine().guests.len());
         for id in (0..).map(PartitionId).take(count).skip(1) {
-            let (name, state, starts) = {
+            let (name, state, run) = {
                 let mut machine = self.rig.machine();
                 let guest = machine.guest(id);
-                (guest.name.as_str().to_owned(), guest.status.state, guest.starts.len())
+                (guest.name.as_str().to_owned(), guest.status.state, guest.run)
             };
             if state != PartitionState::Running as u32 {
                 self.players.remove(&id);
                 continue;
             }
-            if self.players.get(&id).is_none_or(|player| player.0 != starts) {
-                self.players.insert(id, (starts, Player::boot(&self.rig, id)));
+            if self.players.get(&id).is_none_or(|player| player.0 != run) {
+                self.players.insert(id, (run, Player::boot(&self.rig, id)));
                 self.wronged.remove(&name);
             }
             let manner = self.manners.get(&name).copied().unwrap_or_default();
@@ -147,6 +163,12 @@ impl World {
                 self.session = restarts;
                 self.rig.send(Request::Hello { version: VERSION, session: restarts });
             }
+            if self.stalled_until.take_if(|until| *until <= self.rig.now).is_some() {
+                let mut machine = self.rig.machine();
+                machine.calls.clear();
+                (machine.elastic.stuck_cpu, machine.elastic.unsettled) = (None, None);
+                machine.event = true;
+            }
             let next = self.rig.step();
             if is_done(self) {
                 return;
@@ -159,6 +181,7 @@ impl World {
                     .players
                     .values()
                     .filter_map(|it| it.1.due())
+                    .chain(self.stalled_until)
                     .filter(|&due| due > self.rig.now);
                 let ours = if let Next::At(due) = next { due.min(end) } else { end };
                 self.rig.now = self.rig.now.max(guests.fold(ours, Duration::min));
