@@ -10,6 +10,7 @@ mod limits;
 mod memory;
 mod moves;
 mod notices;
+mod nudges;
 mod operations;
 mod platform;
 mod poller;

@@ -4,6 +4,7 @@
 //! has one piece, which is mapped before it hears of more, and unmapped after it has agreed to less.
 
 use super::Spent;
+use super::nudges::Nudges;
 use super::scene::{Flow, Halt, Party};
 use crate::events::Kind;
 use crate::platform::refusal;
@@ -13,10 +14,6 @@ use cloison_abi::{BLOCK_SIZE, hypercall::Error};
 use cloison_board::Subject;
 use cloison_plan::Size;
 use core::sync::atomic::Ordering::SeqCst;
-use core::time::Duration;
-
-/// How often Linux is asked again for blocks that it could not unplug.
-const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -25,8 +22,8 @@ enum Stage {
     Offered,
     Recalled,
     Trimming,
-    /// Through virtio-mem. It is asked again at this time.
-    Requested(Duration),
+    /// Through virtio-mem.
+    Requested(Nudges),
     /// What virtio-mem has beyond the goal is on its way out.
     Draining,
 }
@@ -81,7 +78,7 @@ impl Sizing {
                 // What was done for its guest before is no part of this operation's cost.
                 party.holdings.served.iter_mut().for_each(|it| it.effort = Default::default());
                 party.set_target(self.goal);
-                Stage::Requested(party.pace.now + RETRY_PERIOD)
+                Stage::Requested(Nudges::new(party.pace.turn.timeout))
             }
             Stage::Begin if self.goal > self.old => {
                 party.set_target(self.goal);
@@ -103,7 +100,7 @@ impl Sizing {
                 }
                 return party.settle().map(|()| None);
             }
-            Stage::Requested(retry_at) => return self.await_virtio(party, retry_at),
+            Stage::Requested(nudges) => return self.await_virtio(party, nudges),
             Stage::Draining if party.holdings.memory.held() <= self.goal => return Ok(None),
             Stage::Draining => {
                 return party.pace.repeat(Err(Error::Busy), || party.holdings.is_stopping());
@@ -205,7 +202,7 @@ impl Sizing {
     fn await_virtio<H: Hypervisor>(
         &mut self,
         party: &mut Party<H>,
-        retry_at: Duration,
+        mut nudges: Nudges,
     ) -> Flow<Option<Stage>> {
         let (name, is_growing) = (party.holdings.name, self.goal > self.old);
         let held = party.holdings.memory.held();
@@ -221,12 +218,12 @@ impl Sizing {
             self.forced = party.running;
             party.pace.add_overtime();
         } else if !party.pace.is_late() {
-            if retry_at <= party.pace.now {
+            if !is_growing && nudges.take(plugged, party.pace.now) {
                 party.set_target(self.goal);
-                return Ok(Some(Stage::Requested(party.pace.now + RETRY_PERIOD)));
             }
+            self.stage = Stage::Requested(nudges);
             party.spend(if is_working { Spent::Ours } else { Spent::Guest });
-            return Err(Halt::Wait(Next::At(retry_at)));
+            return Err(Halt::Wait(Next::at((!is_growing).then_some(nudges.due))));
         } else if self.is_undoing {
             return Ok(None);
         } else {
