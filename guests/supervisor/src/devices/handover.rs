@@ -149,7 +149,7 @@ impl Equipment {
         device: DeviceId,
     ) -> Result<(), Error> {
         if self.conditions.get(&device) != Some(&Condition::Released) {
-            hypervisor.release_device(partition, device)?;
+            release(hypervisor, partition, device)?;
         }
         self.conditions.remove(&device);
         self.all.retain(|other| other.id() != device);
@@ -175,7 +175,7 @@ impl Equipment {
         now: Duration,
     ) -> Result<Next, String> {
         for device in self.those(Condition::Used) {
-            let released = hypervisor.release_device(owner.0, device.id());
+            let released = release(hypervisor, owner.0, device.id());
             released.map_err(refusal("release", &device.to_string()))?;
             self.add(device, Condition::Released);
             self.resets = None;
@@ -192,5 +192,17 @@ impl Equipment {
             self.resets = Some(resets);
         }
         Ok(next)
+    }
+}
+
+fn release(
+    hypervisor: &mut impl Hypervisor,
+    owner: PartitionId,
+    id: DeviceId,
+) -> Result<(), Error> {
+    match hypervisor.release_device(owner, id) {
+        // An earlier supervisor has released it, and it had not settled by the recovery.
+        Err(Error::NotFound) => Ok(()),
+        result => result,
     }
 }

@@ -40,8 +40,11 @@ impl Leaving {
         (memory, reserve): (&mut Memory, &mut Reserve),
     ) -> Result<(), Error> {
         while let Some(&cpu) = self.called.last() {
-            hypervisor.release_cpu(id, cpu)?;
-            self.released.extend(self.called.pop());
+            match hypervisor.release_cpu(id, cpu) {
+                // An earlier supervisor may have released it.
+                Ok(()) | Err(Error::NotFound) => self.released.extend(self.called.pop()),
+                Err(error) => return Err(error),
+            }
         }
         if self.devices || !self.released.is_empty() || memory.held() != memory.plugged() {
             hypervisor.settle(id)?;

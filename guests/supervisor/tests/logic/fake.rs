@@ -486,8 +486,10 @@ impl Hypervisor for Fake {
     fn release_device(&mut self, owner: PartitionId, id: DeviceId) -> Result<(), Error> {
         let mut machine = self.get();
         machine.log.push("release");
-        assert_eq!(machine.device(id).status.ownership, owned(Standing::Partition, owner.0));
-        if machine.guest(owner).status.state == PartitionState::Stopped as u32 {
+        let is_owned = machine.device(id).status.ownership == owned(Standing::Partition, owner.0);
+        if !is_owned || machine.elastic.leaving_devices.contains(&(owner, id)) {
+            return Err(Error::NotFound);
+        } else if machine.guest(owner).status.state == PartitionState::Stopped as u32 {
             machine.soil_device(id);
         } else {
             machine.elastic.leaving_devices.push((owner, id));

@@ -185,11 +185,12 @@ impl Elastic for Fake {
     fn release_cpu(&mut self, id: PartitionId, cpu: CpuId) -> Result<(), Error> {
         assert_eq!(self.get().cpus[usize::from(cpu.0)].ownership, owned(Standing::Partition, id.0));
         let state = &mut self.get().elastic;
-        if state.called.insert(cpu) || state.stuck_cpu == Some(cpu) {
+        if state.leaving_cpus.contains(&(id, cpu)) {
+            return Err(Error::NotFound);
+        } else if state.called.insert(cpu) || state.stuck_cpu == Some(cpu) {
             return Err(Error::Busy);
         }
         state.called.remove(&cpu);
-        state.leaving_cpus.retain(|&it| it != (id, cpu));
         state.leaving_cpus.push((id, cpu));
         Ok(())
     }

@@ -237,6 +237,39 @@ fn what_cannot_settle_before_a_recovery_is_freed_after_it() {
 }
 
 #[test]
+fn a_cpu_that_was_released_and_cannot_settle_before_a_recovery_is_freed_after_it() {
+    let mut world = World::new();
+    world.rig.machine().elastic.unsettled = Some(world.id("a"));
+    world.rig.send(cpus("a", Less(1), None));
+    world.pass(SECOND);
+    world.rig.machine().elastic.books = None;
+    world.rig.crash();
+    world.pass(SECOND);
+    world.rig.machine().elastic.unsettled = None;
+    world.pass(SECOND);
+    assert_eq!((world.size("a").0, world.usage().free_cpus), (1, 3));
+    world.complete(memory("a", More(2 * MIB), None));
+}
+
+#[test]
+fn linux_is_asked_again_ever_more_seldom_and_only_to_shrink() {
+    let terms = Terms { timeout_ms: 40_000, force: false };
+    for (amount, expected) in [(Less(2 * MIB), &[0, 5, 15, 35, 40][..]), (More(2 * MIB), &[0, 40])]
+    {
+        let mut world = World::new();
+        world.behave("linux", Manner::Hung);
+        world.rig.send(on(terms, memory("linux", amount, None)));
+        let asked = (0..45).filter(|_| {
+            world.pass(SECOND / 2);
+            let messages = std::mem::take(&mut world.rig.machine().elastic.messages);
+            world.pass(SECOND / 2 - Duration::from_nanos(1));
+            !messages.is_empty()
+        });
+        assert_eq!(Vec::from_iter(asked), expected);
+    }
+}
+
+#[test]
 fn memory_stays_promised_to_linux_until_it_plugs_it() {
     let mut world = World::new();
     world.behave("linux", Manner::Hung);

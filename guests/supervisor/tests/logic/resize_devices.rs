@@ -2,6 +2,7 @@
 
 use crate::fake::owned;
 use crate::fake_devices::Device;
+use crate::faulty::{Fault, Fuse};
 use crate::players::Manner;
 use crate::routing::{FIRMWARE, compile};
 use crate::world::*;
@@ -167,4 +168,25 @@ fn a_device_waits_for_a_holder_that_is_being_destroyed() {
     world.roll_back(move_device("nic", Some("b"), TERMS), "It is being destroyed");
     world.complete(move_device("nic", Some("b"), TERMS));
     assert!(uses(&world, "b", 3) && world.check().len() == 3);
+}
+
+#[test]
+fn a_device_that_cannot_settle_before_a_recovery_can_still_be_moved() {
+    for call in 0..200 {
+        let mut world = World::new();
+        world.rig.machine().elastic.books = None;
+        world.rig.machine().elastic.unsettled = Some(world.id("a"));
+        world.rig.machine().fuse = Some(Fuse(Fault::CrashAfter, call));
+        world.rig.send(move_device("nic", None, TERMS));
+        world.run_until(SECOND, |it| it.crashes() != 0);
+        if world.rig.machine().elastic.leaving_devices.is_empty() {
+            continue;
+        }
+        world.pass(SECOND);
+        world.rig.machine().elastic.unsettled = None;
+        world.pass(SECOND);
+        world.complete(move_device("nic", Some("b"), TERMS));
+        return;
+    }
+    panic!("no crash came just after the release");
 }
