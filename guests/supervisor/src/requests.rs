@@ -10,7 +10,7 @@ use crate::roster::Roster;
 use crate::sampling::Sampling;
 use crate::work::Work;
 use crate::{Hypervisor, Ring};
-use alloc::{boxed::Box, format, string::String, vec};
+use alloc::{boxed::Box, format, string::String, vec, vec::Vec};
 use cloison_abi::Name;
 use cloison_protocol::{Error, ErrorKind, Reply, Request, RequestId, VERSION};
 use core::time::Duration;
@@ -61,6 +61,10 @@ impl<R: Ring> Roster<'_, R> {
             Request::Gates { partition } => {
                 let gates = self.gates_of(hypervisor, &self.partitions[self.position(&partition)?]);
                 Ok(Answer::Now(Reply::Gates(gates.map_err(refused)?)))
+            }
+            Request::Services { partition } => {
+                let served = Vec::from_iter(self.services.of(self.position(&partition)?));
+                Ok(Answer::Now(Reply::Services(cloison_bundle::served_to_json(&served))))
             }
             Request::ConsoleInput { partition, data } => {
                 let console = &mut self.running(&partition)?.console;

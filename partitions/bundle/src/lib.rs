@@ -24,7 +24,7 @@ mod write;
 pub use cloison_abi::bundle::Header;
 pub use digest::{Hasher, digest};
 pub use error::Error;
-pub use manifest::{system_from_json, system_to_json};
+pub use manifest::{served_to_json, system_from_json, system_to_json};
 pub use read::Bundle;
 pub use write::Writer;
 

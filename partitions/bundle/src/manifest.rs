@@ -3,7 +3,7 @@
 use crate::Error;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use cloison_plan::System;
+use cloison_plan::{System, services::Served};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +27,11 @@ pub(crate) struct Image {
 /// A system as a manifest has it, and as [`Create`](cloison_protocol::Create) does.
 pub fn system_to_json(system: &System) -> String {
     serde_json::to_string(system).expect("a system has no map and no float")
+}
+
+/// A partition's functions, as [`Reply::Services`](cloison_protocol::Reply::Services) has them.
+pub fn served_to_json(served: &[&Served]) -> String {
+    serde_json::to_string(served).expect("a function has no map and no float")
 }
 
 /// The way back from [`system_to_json`], or what is wrong with the text.

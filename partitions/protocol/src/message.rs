@@ -153,6 +153,11 @@ pub enum Request {
         #[serde(with = "serde_bytes")]
         reply: Vec<u8>,
     },
+    /// Answered by [`Reply::Services`].
+    Services {
+        /// The partition's name.
+        partition: String,
+    },
 }
 
 /// What the supervisor sends.
@@ -204,6 +209,8 @@ pub enum Reply {
     Log(Log),
     /// The accounts.
     Usage(Usage),
+    /// The functions that a partition is served, in JSON like the system in a bundle.
+    Services(String),
 }
 
 /// The answer to a request that failed.

@@ -315,3 +315,9 @@ fn messages_from_the_future_keep_their_id() {
     assert_eq!(Message::decode(&[1, 100, 7]), Err(DecodeError::Unreadable));
     assert_eq!(Request::decode(&[7, 2, 42]), Ok((RequestId(7), Request::List)));
 }
+
+#[test]
+fn services_keep_their_bytes() {
+    holds(Request::Services { partition: name() }, b"\x15\x01p");
+    holds(Reply::Services("[]".into()), b"\x0d\x02[]");
+}

@@ -1,6 +1,6 @@
 //! `ps`, `logs`, `stats` and `why`: the commands that only look at a machine.
 
-use super::accounts;
+use super::{accounts, services::Function};
 use crate::args::Format;
 use crate::failure::Result;
 use crate::kinds::Kind;
@@ -14,9 +14,19 @@ use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 
 pub fn ps(machine: &MachineName, format: Format) -> Result<()> {
-    let partitions = Client::connect(machine)?.list()?;
+    let mut client = Client::connect(machine)?;
+    let partitions = client.list()?;
     if format.json {
-        return output::json(&partitions.iter().map(partition_json).collect::<Value>());
+        let entries = partitions.iter().map(|it| {
+            let mut entry = partition_json(it);
+            // It may have been destroyed since, and an older supervisor has no services.
+            let served = client.services(&it.name).unwrap_or_default();
+            if !served.is_empty() {
+                entry["services"] = json!(Vec::from_iter(served.into_iter().map(Function::from)));
+            }
+            entry
+        });
+        return output::json(&entries.collect::<Value>());
     }
     let rows = partitions.into_iter().map(|it| {
         let memory = Size(it.memory).to_string();

@@ -3,6 +3,7 @@
 use super::control::{Answer, Ask, Connection, VERSION};
 use super::{Home, MachineName, devices};
 use crate::failure::{Context, Failure, Result};
+use cloison_plan::services::Served;
 use cloison_protocol::{Devices, Gate, Log, Machine, Partition, Reply, Request, Stats, Usage, Why};
 use std::{io, time::Duration};
 
@@ -97,6 +98,15 @@ impl Client {
     pub fn gates(&mut self, partition: &str) -> Result<Vec<Gate>> {
         match self.relay(Request::Gates { partition: partition.into() })? {
             Answer::Reply(Reply::Gates(gates)) => Ok(gates),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    pub fn services(&mut self, partition: &str) -> Result<Vec<Served>> {
+        match self.relay(Request::Services { partition: partition.into() })? {
+            Answer::Reply(Reply::Services(json)) => {
+                serde_json::from_str(&json).map_err(Failure::operation)
+            }
             other => Err(unexpected(other)),
         }
     }
