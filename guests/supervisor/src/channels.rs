@@ -139,7 +139,7 @@ impl Channels {
 
     /// The one with this name that is no gate's and no agent's.
     pub(crate) fn find(&self, name: &str) -> Option<Key> {
-        let name = Name::new(name).filter(|_| name != plan::AGENT_CHANNEL)?;
+        let name = Name::new(name).filter(|_| !name.starts_with('@'))?;
         self.all.iter().find(|(_, it)| it.name == name && !it.role.kept).map(|(&key, _)| key)
     }
 

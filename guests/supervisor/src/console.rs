@@ -126,6 +126,20 @@ impl Console {
         })
     }
 
+    /// The output from `position` on, for a client that asks.
+    pub(crate) fn piece(
+        &self,
+        hypervisor: &mut impl Hypervisor,
+        chunk: &mut Chunk,
+        position: u64,
+    ) -> Result<Reply, Error> {
+        let end = hypervisor.read_console(self.id, position, chunk).map_err(refused)?;
+        let position = position.max(end.saturating_sub(CONSOLE_HISTORY as u64));
+        let length = usize::try_from(end.saturating_sub(position))
+            .map_or(chunk.len(), |all| all.min(chunk.len()));
+        Ok(Reply::Console { position, data: chunk[..length].into() })
+    }
+
     /// Takes input, which [`Self::feed`] types and answers.
     pub(crate) fn accept(&mut self, request: RequestId, data: Vec<u8>) -> Result<(), Error> {
         if data.len() > MAX_CONSOLE_INPUT {

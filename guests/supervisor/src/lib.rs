@@ -25,6 +25,7 @@ mod images;
 mod journal;
 mod ledger;
 mod load;
+mod managers;
 mod naming;
 mod outbox;
 mod partition;

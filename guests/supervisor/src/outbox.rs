@@ -3,7 +3,7 @@
 //! The outbox never refuses one. It stays small because each source asks first: what guests produce
 //! stays in their rings until there is room, and requests are not read while replies pile up.
 
-use crate::Link;
+use crate::{Link, managers::Desks};
 use alloc::{format, string::String, vec::Vec};
 use cloison_protocol::{Error, ErrorKind, Event, Message, Reply, RequestId};
 
@@ -20,6 +20,8 @@ pub(crate) struct Outbox {
     sent: usize,
     /// A client has said hello, and takes events.
     pub(crate) has_session: bool,
+    /// What is for the clients in partitions.
+    pub(crate) desks: Desks,
 }
 
 impl Outbox {
@@ -32,14 +34,33 @@ impl Outbox {
     }
 
     pub(crate) fn reply(&mut self, id: RequestId, result: Result<Reply, Error>) {
-        if let Err(error) = (Message::Reply { id, result }).encode(&mut self.wire) {
+        if self.desks.owns(id) {
+            self.desks.reply(id, result);
+        } else if let Err(error) = (Message::Reply { id, result }).encode(&mut self.wire) {
             self.reply(id, Err(failure(ErrorKind::Internal, format!("Cannot answer: {error}."))));
         }
     }
 
     pub(crate) fn event(&mut self, event: Event) {
+        let event = match event {
+            Event::ExecOutput { exec, stream, data } if self.desks.owns(exec) => {
+                return self.desks.output(exec, |exec| Event::ExecOutput { exec, stream, data });
+            }
+            event => event,
+        };
         let encoded = Message::Event(event).encode(&mut self.wire);
         debug_assert!(encoded.is_ok(), "every event is bounded well below a frame");
+    }
+
+    /// Whether the link has taken all that it was offered.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.wire.is_empty()
+    }
+
+    /// Drops what was for the link's last client.
+    pub(crate) fn new_session(&mut self) {
+        (self.wire, self.sent, self.has_session) = (Vec::new(), 0, true);
+        self.desks.fail_all();
     }
 
     /// Offers the link what is waiting, and says whether it took any.

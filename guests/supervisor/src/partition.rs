@@ -6,6 +6,7 @@ use crate::agent::Agent;
 use crate::channels::Channels;
 use crate::console::Console;
 use crate::load::Guest;
+use crate::managers::Manager;
 use crate::outbox::{Outbox, failure};
 use crate::platform::refusal;
 use crate::resize::{Estate, Holdings};
@@ -15,6 +16,7 @@ use alloc::{format, string::String};
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::StopReason;
 use cloison_abi::{Name, PartitionId};
+use cloison_plan::{AGENT_CHANNEL, MANAGE_CHANNEL};
 use cloison_plan::{OnCrash, PartitionPlan};
 use cloison_protocol::{self as protocol, ErrorKind, State, Stop};
 use core::time::Duration;
@@ -52,6 +54,8 @@ pub(crate) struct Partition<'a, R> {
     pub(crate) console: Console,
     /// Present while it runs, if it has a channel to the supervisor.
     pub(crate) agent: Option<Agent<R>>,
+    /// From a start until the roster takes it over, if it may manage.
+    pub(crate) manager: Option<Manager<R>>,
     pub(crate) stop: Option<Stop>,
     pub(crate) earlier_crash: Option<Stop>,
     pub(crate) fate: Fate,
@@ -70,6 +74,7 @@ impl<'a, R: Ring> Partition<'a, R> {
             guest,
             console: Console::new(id, name),
             agent: None,
+            manager: None,
             stop: None,
             earlier_crash: None,
             fate: Fate::Unborn,
@@ -161,13 +166,16 @@ impl<'a, R: Ring> Partition<'a, R> {
     ) -> Result<(), String> {
         let refused = refusal("start", self.name.as_str());
         channels.publish(hypervisor, self.id).map_err(refused)?;
-        let view = channels.to_agent(self.id);
-        let ring = view.map(|view| hypervisor.open_ring(view.slot, &view.entry));
-        let ring = ring.transpose().map_err(refused)?;
+        let [ring, manages] = [AGENT_CHANNEL, MANAGE_CHANNEL].map(|name| {
+            let view = channels.to_supervisor(self.id, name);
+            view.map(|view| hypervisor.open_ring(view.slot, &view.entry)).transpose()
+        });
+        let (ring, manages) = (ring.map_err(refused)?, manages.map_err(refused)?);
         self.holdings.before_start();
         self.guest.start(hypervisor, self.id).map_err(refused)?;
 
         self.agent = ring.map(|ring| Agent::new(self.name, ring));
+        self.manager = manages.map(|ring| Manager::new(self.id, ring, None));
         self.life = Life::Running { since: now };
         self.restarts = self.restarts.saturating_add(self.stop.is_some().into());
         self.console.announce(self.report());

@@ -66,6 +66,10 @@ impl<R: Ring> Roster<'_, R> {
                 let served = Vec::from_iter(self.services.of(self.position(&partition)?));
                 Ok(Answer::Now(Reply::Services(cloison_bundle::served_to_json(&served))))
             }
+            Request::Console { partition, position } => {
+                let console = &self.partitions[self.position(&partition)?].console;
+                Ok(Answer::Now(console.piece(hypervisor, &mut self.chunk, position)?))
+            }
             Request::ConsoleInput { partition, data } => {
                 let console = &mut self.running(&partition)?.console;
                 console.accept(id, data)?;

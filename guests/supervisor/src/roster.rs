@@ -6,6 +6,7 @@ use crate::devices::Catalog;
 use crate::gates::Gates;
 use crate::images::Images;
 use crate::journal::Journal;
+use crate::managers::Manager;
 use crate::outbox::{Outbox, failure};
 use crate::partition::{Fate, Partition};
 use crate::partitions::Partitions;
@@ -34,6 +35,7 @@ pub(crate) struct Roster<'a, R> {
     pub(crate) images: Images<'a>,
     pub(crate) catalog: Catalog,
     pub(crate) journal: Journal,
+    pub(crate) managers: Vec<Manager<R>>,
     pub(crate) watch: Watch,
     pub(crate) watchdogs: Watchdogs,
     /// The partitions that may be waiting for a restart.
@@ -64,6 +66,7 @@ impl<'a, R: Ring> Roster<'a, R> {
             images,
             catalog: Catalog::default(),
             journal,
+            managers: Vec::new(),
             watch: Watch::default(),
             watchdogs: Watchdogs::default(),
             stopped: Set::default(),
@@ -196,7 +199,9 @@ impl<'a, R: Ring> Roster<'a, R> {
             if let Some(partition) =
                 self.partitions.get_mut(PartitionId(id)).filter(|it| it.fate != Fate::Unborn)
             {
-                let more = partition.console.send(hypervisor, &mut self.chunk, outbox);
+                self.managers.extend(partition.manager.take());
+                let more = outbox.has_session
+                    && partition.console.send(hypervisor, &mut self.chunk, outbox);
                 next = next.min(Next::now_if(more));
                 stays = more;
                 if let Some(agent) = &mut partition.agent {

@@ -134,17 +134,22 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
             next = next.min(roster.keep_going(hypervisor, now, outbox));
             next = next.min(self.sampling.poll(hypervisor, now, outbox));
             // With a full outbox, the link's interrupt brings the next turn.
-            if is_up && outbox.has_session && outbox.has_room_for_output() {
+            if is_up && outbox.has_room_for_output() {
                 next = next.min(roster.relay(hypervisor, now, outbox));
                 next = next.min(roster.services.relay_folders(outbox));
             }
         }
         next = next.min(Next::at(self.scan_at)).min(Next::now_if(outbox.flush(&mut self.link)));
+        if is_up {
+            next = next.min(self.serve_managers(now));
+        }
         if let Some(steps) = &mut self.crash_in {
             *steps = steps.checked_sub(1).expect("a client has asked the supervisor to crash");
         }
         match &mut self.roster {
-            Some(roster) if is_up && next != Next::Now => next.min(roster.tidy(hypervisor, now)),
+            Some(roster) if is_up && next != Next::Now => {
+                next.min(roster.tidy(&mut self.hypervisor, now))
+            }
             _ => next,
         }
     }
@@ -180,7 +185,7 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
         }
         if let Some(due) = self.call_at.as_mut().filter(|due| **due <= now) {
             *due = now + CALL_PERIOD;
-            if self.outbox.has_room_for_output() {
+            if self.outbox.is_empty() {
                 self.outbox
                     .event(Event::Recovered { restarts: switchboard.restarts.load(Relaxed) });
             }
@@ -218,11 +223,7 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
             any = true;
             match frame.map(Request::decode) {
                 Ok(Ok((id, Request::Hello { session, .. }))) => self.hello(id, session),
-                Ok(Ok((id, request))) => match self.answer(id, request, now) {
-                    Ok(Answer::Later) => {}
-                    Ok(Answer::Now(reply)) => self.outbox.reply(id, Ok(reply)),
-                    Err(error) => self.outbox.reply(id, Err(error)),
-                },
+                Ok(Ok((id, request))) => self.serve(id, request, now),
                 Ok(Err(DecodeError::Unknown(id))) => self.outbox.reply(id, Err(unknown_request())),
                 // Noise has no id to answer.
                 Ok(Err(DecodeError::Unreadable)) | Err(_) => {}
@@ -231,11 +232,39 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
         any
     }
 
+    /// Gives a turn to each client in a partition. What comes of it is sent in the next step.
+    fn serve_managers(&mut self, now: Duration) -> Next {
+        let Some(roster) = &mut self.roster else { return Next::Idle };
+        let (mut next, mut requests, outbox) = (Next::Idle, Vec::new(), &mut self.outbox);
+        roster.managers.retain_mut(|manager| {
+            let is_running =
+                roster.partitions.get(manager.partition).is_some_and(|it| it.is_running());
+            let due =
+                is_running.then(|| manager.exchange(now, outbox, &mut requests).ok()).flatten();
+            next = next.min(due.unwrap_or(Next::Now));
+            due.or_else(|| {
+                manager.finish(outbox, &mut requests);
+                None
+            })
+            .is_some()
+        });
+        requests.into_iter().for_each(|(id, request)| self.serve(id, request, now));
+        next
+    }
+
+    fn serve(&mut self, id: RequestId, request: Request, now: Duration) {
+        match self.answer(id, request, now) {
+            Ok(Answer::Later) => {}
+            Ok(Answer::Now(reply)) => self.outbox.reply(id, Ok(reply)),
+            Err(error) => self.outbox.reply(id, Err(error)),
+        }
+    }
+
     fn hello(&mut self, id: RequestId, session: u64) {
         let is_new = self.session.replace(session) != Some(session);
         if is_new {
-            (self.outbox, self.sampling) = Default::default();
-            self.outbox.has_session = true;
+            self.sampling = Sampling::default();
+            self.outbox.new_session();
         }
         self.outbox.reply(id, Ok(Reply::Hello { version: VERSION, session }));
         if is_new {
@@ -269,10 +298,12 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
                 self.crash_in = Some(steps);
                 Ok(Answer::Now(Reply::Done))
             }
-            (.., Request::Exec { .. }) if self.session.is_none() => Err(failure(
-                ErrorKind::Invalid,
-                "A command's output needs a session. Say hello first.",
-            )),
+            (.., Request::Exec { .. }) if self.session.is_none() && !self.outbox.desks.owns(id) => {
+                Err(failure(
+                    ErrorKind::Invalid,
+                    "A command's output needs a session. Say hello first.",
+                ))
+            }
             (Phase::Up, Some(roster), request) => {
                 roster.answer(hypervisor, (id, request), now, &mut self.sampling, &mut self.outbox)
             }

@@ -49,6 +49,8 @@ pub enum Source {
         linux: Linux,
         /// The user's archive. It follows ours, which must be padded to a multiple of 4 bytes.
         extra: Option<PathBuf>,
+        /// It holds `cloison` too.
+        manage: bool,
     },
 }
 

@@ -25,7 +25,6 @@ pub(crate) fn partition_keys<'a>(
     let (short, list) = (table.optional("disk"), table.optional("disks"));
     partition.disks = reader.field(at(Key::Disks), list, disk_names).unwrap_or_default();
     partition.cid = reader.field(at(Key::Cid), table.optional("cid"), cid);
-    partition.manage = table.optional("manage").and_then(|it| reader.boolean(it)).unwrap_or(false);
     partition.disks.splice(..0, short.map(|_| partition.name.clone()));
     Some((partition.name.clone(), short?))
 }

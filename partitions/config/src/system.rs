@@ -105,13 +105,16 @@ fn boot_images(
 ) {
     let (at_kernel, at_initrd) = (Subject::Kernel(index), Subject::Initrd(index));
     let kernel = table.required("kernel", "\"builtin:linux\"");
+    partition.manage = table.optional("manage").and_then(|it| reader.boolean(it)).unwrap_or(false);
     let kernel = reader.field(at_kernel, kernel, |reader, value| images.kernel(reader, value));
     let path = reader.field(at_initrd, table.optional("initrd"), |r, value| images.path(r, value));
     let Some(kernel) = kernel else { return };
 
     let subject = if path.is_some() { at_initrd } else { at_kernel };
     let initrd = match kernel {
-        Source::LinuxKernel(linux) => Some(Source::LinuxInitrd { linux, extra: path }),
+        Source::LinuxKernel(linux) => {
+            Some(Source::LinuxInitrd { linux, extra: path, manage: partition.manage })
+        }
         _ => path.map(Source::File),
     };
     partition.agent = matches!(kernel, Source::LinuxKernel(_));

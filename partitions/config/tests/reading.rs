@@ -57,7 +57,7 @@ fn builtin_linux_brings_an_agent_and_an_initrd_and_is_stored_once() {
            a = { cpus = 1, memory = "256M", kernel = "builtin:linux-6.12" }
            b = { cpus = 1, memory = "256M", kernel = "builtin:linux-6.12", initrd = "/b.cpio" }"#,
     );
-    let initrd = |extra| Source::LinuxInitrd { linux: Linux::V6_12, extra };
+    let initrd = |extra| Source::LinuxInitrd { linux: Linux::V6_12, extra, manage: false };
     assert_eq!(
         sources(&config),
         [Source::LinuxKernel(Linux::V6_12), initrd(None), initrd(Some("/b.cpio".into()))]

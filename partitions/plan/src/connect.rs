@@ -1,11 +1,11 @@
 //! Gives channels and gates their slots, their parts of each window, and their memory.
 //!
-//! A partition's directory has its channels in the order of the system, then its agent's, then what
+//! A partition's directory has its channels in the order of the system, then those to the supervisor, then what
 //! it has of each gate. A channel that comes later takes the first free slot, and the first gap in
 //! the window that holds it.
 
 use crate::memory::Pool;
-use crate::{AGENT_CHANNEL, AGENT_CHANNEL_SIZE, ChannelPlan, End, Owner, SUPERVISOR_NAME};
+use crate::{AGENT_CHANNEL_SIZE, ChannelPlan, End, Owner, SUPERVISOR_NAME};
 use crate::{Error, Errors, Extent, Gate, Opening, Place, Running, Size, Subject, System};
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 use cloison_abi::channel::{SLOTS, WINDOW_SIZE};
@@ -60,10 +60,12 @@ pub(crate) fn connect(
         }
         channels.push(plan);
     }
-    for (index, partition) in system.partitions.iter().enumerate().filter(|(_, it)| it.agent) {
+    for (index, partition) in system.partitions.iter().enumerate() {
         let owners =
             [(Owner::Supervisor, SUPERVISOR_NAME), (Owner::Partition(index), &partition.name)];
-        channels.push(windows.channel((AGENT_CHANNEL, true), AGENT_CHANNEL_SIZE, owners.map(Some)));
+        for name in partition.supervisor_channels() {
+            channels.push(windows.channel((name, true), AGENT_CHANNEL_SIZE, owners.map(Some)));
+        }
     }
     let mut gates: Vec<_> = system.gates.iter().map(|gate| windows.gate(gate)).collect();
     Errors::unless_empty(windows.errors)?;

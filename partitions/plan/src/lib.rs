@@ -42,7 +42,9 @@ pub use system::{Channel, Cpus, Device, ImageId, OnCrash, Opening, Partition, Sy
 /// The name of the channel between the supervisor and a partition that has an agent. Names in a
 /// [`System`] cannot hold an `@`, so it clashes with none.
 pub const AGENT_CHANNEL: &str = "@agent";
-/// The size of each such channel.
+/// The name of the channel on which a partition with `manage` speaks the management protocol.
+pub const MANAGE_CHANNEL: &str = "@manage";
+/// The size of each of those two.
 pub const AGENT_CHANNEL_SIZE: u64 = 256 << 10;
 /// The supervisor's name, which no other partition may take.
 pub const SUPERVISOR_NAME: &str = "supervisor";

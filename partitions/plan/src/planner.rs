@@ -142,7 +142,11 @@ impl System {
     /// size beyond its limit counts as the limit.
     pub fn memory_needed(&self) -> u64 {
         let ram = self.partitions.iter().map(|partition| partition.memory.min(MAX_RAM));
-        let agents = self.partitions.iter().filter(|p| p.agent).map(|_| AGENT_CHANNEL_SIZE);
+        let agents = self
+            .partitions
+            .iter()
+            .flat_map(|it| it.supervisor_channels())
+            .map(|_| AGENT_CHANNEL_SIZE);
         let gates = self.gates.iter().flat_map(Gate::channel_sizes);
         let channels = self.channels.iter().filter(|channel| channel.open == Opening::AtBoot);
         let channels = channels.map(|channel| channel.size.min(MAX_CHANNEL_SIZE));

@@ -124,6 +124,12 @@ impl Partition {
         }
     }
 
+    /// The names of its channels to the supervisor.
+    pub fn supervisor_channels(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {
+        let channels = [(self.agent, crate::AGENT_CHANNEL), (self.manage, crate::MANAGE_CHANNEL)];
+        channels.into_iter().filter_map(|(has, name)| has.then_some(name))
+    }
+
     /// The RAM that it boots with and never gives up. The rest is plugged in, in the [`Self::growth`].
     pub fn base_memory(&self) -> u64 {
         self.min_memory.unwrap_or(self.memory)

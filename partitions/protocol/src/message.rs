@@ -18,6 +18,11 @@ pub struct FolderTicket {
     pub lane: u8,
 }
 
+impl RequestId {
+    /// While a partition manages, the supervisor uses the ids from here up for itself.
+    pub const FIRST_RESERVED: Self = Self(0xff00_0000);
+}
+
 /// What the client asks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -158,6 +163,13 @@ pub enum Request {
         /// The partition's name.
         partition: String,
     },
+    /// Answered by [`Reply::Console`]. It is for a client in a partition, which gets no such events.
+    Console {
+        /// The partition's name.
+        partition: String,
+        /// The first byte wanted.
+        position: u64,
+    },
 }
 
 /// What the supervisor sends.
@@ -211,6 +223,14 @@ pub enum Reply {
     Usage(Usage),
     /// The functions that a partition is served, in JSON like the system in a bundle.
     Services(String),
+    /// A piece of a console's output, which is empty if there is no more.
+    Console {
+        /// Where it starts. That is later than was asked for, if the rest has been overwritten.
+        position: u64,
+        /// The bytes, as the guest wrote them.
+        #[serde(with = "serde_bytes")]
+        data: Vec<u8>,
+    },
 }
 
 /// The answer to a request that failed.

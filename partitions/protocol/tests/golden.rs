@@ -295,6 +295,12 @@ fn events() {
 }
 
 #[test]
+fn reading_a_console() {
+    holds(Request::Console { partition: name(), position: 5 }, b"\x16\x01p\x05");
+    holds(Reply::Console { position: 5, data: vec![255] }, &[14, 5, 1, 255]);
+}
+
+#[test]
 fn agent_messages() {
     let job = JobId(7);
     holds(ToAgent::Exec { job, argv: vec!["ls".into()], credit: 9 }, b"\x00\x07\x01\x02ls\x09");

@@ -44,6 +44,7 @@ fn dispatch(Cli { machine, command }: Cli) -> Result<ExitCode> {
         Command::Init => output::write(cloison_config::STARTER),
         Command::Check { file, format } => check::check(&file, format),
         Command::Bundle { file, output } => bundle::bundle(&file, &output),
+        Command::Own => machine::inside::own(&machine),
         Command::Stop => Client::stop(&Home::open()?, &machine),
         Command::Ps(format) => inspect::ps(&machine, format),
         Command::Device(Device::List(format)) => device::list_devices(&machine, format),

@@ -22,9 +22,10 @@ impl Channels {
         self.shared_with(partition).filter_map(move |channel| channel.view(partition))
     }
 
-    /// The supervisor's end of the channel to a partition's agent.
-    pub(crate) fn to_agent(&self, partition: PartitionId) -> Option<View> {
-        self.shared_with(partition).find_map(|channel| channel.view(PartitionId::SUPERVISOR))
+    /// The supervisor's end of its channel of this name to a partition.
+    pub(crate) fn to_supervisor(&self, partition: PartitionId, name: &str) -> Option<View> {
+        let mut named = self.shared_with(partition).filter(|it| it.name.as_str() == name);
+        named.find_map(|channel| channel.view(PartitionId::SUPERVISOR))
     }
 
     pub(crate) fn publish(

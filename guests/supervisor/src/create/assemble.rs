@@ -95,7 +95,8 @@ impl<'a> Creation<'a> {
             Owner::Partition(index) => (parts.partitions[index], false),
             Owner::Running(id) => (id, partitions[id].is_running()),
         };
-        let with_agents = system.partitions.iter().filter(|partition| partition.agent);
+        let with_agents =
+            system.partitions.iter().flat_map(|it| it.supervisor_channels().map(move |_| it));
         let of_agents = with_agents.map(|it| vec![SUPERVISOR_NAME.into(), it.name.clone()]);
         let betweens = system.channels.iter().map(|it| it.between.clone()).chain(of_agents);
 

@@ -6,6 +6,7 @@ use crate::channels::Channels;
 use crate::images::{Images, Origin};
 use crate::journal::{Journal, Topic};
 use crate::load::Guest;
+use crate::managers::Manager;
 use crate::resize::{Estate, Holdings};
 use crate::{Hypervisor, Ring};
 use alloc::{collections::BTreeMap, string::String, vec, vec::Vec};
@@ -131,13 +132,17 @@ impl<'a, R: Ring> Partition<'a, R> {
         }
         this.life = Life::Running { since: now };
         this.restarts = restarts.saturating_add((!running && this.stop.is_some()).into());
-        if let Some(view) = channels.to_agent(id) {
-            // Its guest may have made the ring unusable, which must not fail the recovery.
-            let ring = hypervisor.reopen_ring(view.slot, &view.entry).ok();
-            let generation =
-                hypervisor.switchboard().restarts.load(core::sync::atomic::Ordering::Relaxed);
-            this.agent = ring.map(|ring| Agent::resume(name, ring, generation));
-        }
+        let restarts =
+            hypervisor.switchboard().restarts.load(core::sync::atomic::Ordering::Relaxed);
+        // Its guest may have made a ring unusable, which must not fail the recovery.
+        let mut reopen = |name| {
+            let view = channels.to_supervisor(id, name)?;
+            hypervisor.reopen_ring(view.slot, &view.entry).ok()
+        };
+        this.agent =
+            reopen(cloison_plan::AGENT_CHANNEL).map(|ring| Agent::resume(name, ring, restarts));
+        this.manager =
+            reopen(cloison_plan::MANAGE_CHANNEL).map(|ring| Manager::new(id, ring, Some(restarts)));
         Ok(this)
     }
 }

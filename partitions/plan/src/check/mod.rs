@@ -102,12 +102,12 @@ impl Checker<'_> {
             );
         }
 
-        let agents = self.system.partitions.iter().filter(|partition| partition.agent).count();
+        let agents = self.system.partitions.iter().flat_map(|it| it.supervisor_channels()).count();
         if agents > SLOTS {
             refuse!(
                 self,
                 Subject::System,
-                "{agents} partitions run the agent, and the supervisor has channels for {SLOTS}",
+                "{agents} partitions run the agent or manage, and the supervisor has channels for {SLOTS}",
                 "Use builtin:linux in fewer partitions",
             );
         }
@@ -205,7 +205,7 @@ impl Checker<'_> {
         let (subject, name) = (Subject::Partition(index), &partition.name);
         let channels = self.system.channels.iter().filter(|channel| channel.between.contains(name));
         let sizes = channels.map(|channel| channel.size.min(MAX_CHANNEL_SIZE));
-        let sizes = sizes.chain(partition.agent.then_some(AGENT_CHANNEL_SIZE));
+        let sizes = sizes.chain(partition.supervisor_channels().map(|_| AGENT_CHANNEL_SIZE));
         let of_gates = self.system.gates.iter().flat_map(Gate::mappings);
         let sizes = sizes.chain(of_gates.filter(|(user, _)| *user == name).map(|(_, size)| size));
         let count = sizes.clone().count();

@@ -39,6 +39,9 @@ pub enum Command {
     Run(Run),
     /// End the machine
     Stop,
+    /// The process that a command starts in a partition that manages.
+    #[command(hide = true)]
+    Own,
     /// List the partitions
     Ps(Format),
     /// Use a partition's console; Ctrl-] leaves it

@@ -5,7 +5,7 @@ pub mod bench;
 pub mod bundle;
 pub mod check;
 pub mod console;
-mod detach;
+pub mod detach;
 pub mod device;
 pub mod doctor;
 pub mod events;

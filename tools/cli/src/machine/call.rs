@@ -167,7 +167,7 @@ impl Session {
         devices::gather(|request| self.ask(request))
     }
 
-    fn ask(&self, request: Request) -> Result<Answer> {
+    pub(super) fn ask(&self, request: Request) -> Result<Answer> {
         let mut call = self.call(request)?;
         loop {
             match call.next()? {

@@ -1,7 +1,7 @@
 //! A command's connection to the owner of a machine.
 
 use super::control::{Answer, Ask, Connection, VERSION};
-use super::{Home, MachineName, devices};
+use super::{Home, MachineName, devices, inside};
 use crate::failure::{Context, Failure, Result};
 use cloison_plan::services::Served;
 use cloison_protocol::{Devices, Gate, Log, Machine, Partition, Reply, Request, Stats, Usage, Why};
@@ -20,7 +20,10 @@ pub struct Client {
 impl Client {
     /// Connects to one of this user's machines.
     pub fn connect(name: &MachineName) -> Result<Self> {
-        Self::connect_in(&Home::open()?, name)
+        let home = Home::open()?;
+        Self::connect_in(&home, name).or_else(|failure| {
+            if inside::is_meant(name)? { inside::connect(&home, name) } else { Err(failure) }
+        })
     }
 
     pub(super) fn connect_in(home: &Home, name: &MachineName) -> Result<Self> {
@@ -43,6 +46,11 @@ impl Client {
 
     /// Ends a machine, whichever version started it, and waits until its emulator is gone.
     pub fn stop(home: &Home, name: &MachineName) -> Result<()> {
+        if inside::is_meant(name)? {
+            return Err(Failure::operation(
+                "A partition cannot end the machine. Destroy the others, and then power this one off.",
+            ));
+        }
         let (mut client, _) = Self::greeted(home, name)?;
         // An owner that hangs up instead of answering has ended, which is what was asked.
         let _ = client.ask(&Ask::Stop).and_then(|()| client.answer());

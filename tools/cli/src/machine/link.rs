@@ -27,6 +27,8 @@ pub struct Link {
     outgoing: Sender<Vec<u8>>,
     /// It is a UART, which is slow and may lose bytes.
     pub is_serial: bool,
+    /// It is a channel, and this program runs in a partition.
+    pub is_inside: bool,
     next_id: AtomicU32,
     /// The request for the list of partitions that ends a recovery.
     roll_call: Mutex<Option<RequestId>>,
@@ -57,7 +59,7 @@ impl Link {
             frames.iter().try_for_each(|frame| writer.write_all(&frame).and(writer.flush()))
         });
         let (next_id, roll_call, callers) = Default::default();
-        Self { outgoing, is_serial, next_id, roll_call, callers }
+        Self { outgoing, is_serial, is_inside: false, next_id, roll_call, callers }
     }
 
     /// Sends a request whose reply is of no interest.
@@ -89,7 +91,7 @@ impl Link {
     }
 
     pub(super) fn new_id(&self) -> RequestId {
-        RequestId(self.next_id.fetch_add(1, Ordering::Relaxed))
+        RequestId(self.next_id.fetch_add(1, Ordering::Relaxed) % RequestId::FIRST_RESERVED.0)
     }
 
     fn send(&self, id: RequestId, request: &Request) -> Result<()> {

@@ -10,6 +10,7 @@ mod control;
 mod devices;
 mod folder;
 mod history;
+pub mod inside;
 mod link;
 mod operate;
 mod owner;

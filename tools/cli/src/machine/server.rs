@@ -41,6 +41,9 @@ fn serve(session: &Session, client: &mut Connection) -> io::Result<()> {
             }
             Ask::Relay(request) => relay(session, client, request),
             Ask::RestartSupervisor { limit } => restart_supervisor(session, limit),
+            Ask::Console { partition, since, follow } if session.link.is_inside => {
+                super::inside::console(session, client, &partition, since, follow)
+            }
             Ask::Console { partition, since, follow } => {
                 console(session, client, &partition, since, follow)
             }

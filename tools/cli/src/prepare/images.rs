@@ -35,9 +35,13 @@ pub fn read(
             Source::TcpEcho => Some(embedded::TCP_ECHO.into()),
             Source::Kv => Some(embedded::KV.into()),
             Source::LinuxKernel(linux) => Some(cached(&assemble(*linux)?.kernel)?),
-            Source::LinuxInitrd { linux, extra } => {
+            Source::LinuxInitrd { linux, extra, manage } => {
                 let mut archive = cached(&assemble(*linux)?.initrd)?;
                 archive.resize(archive.len().next_multiple_of(4), 0);
+                if *manage {
+                    archive.extend(super::itself::archive()?);
+                    archive.resize(archive.len().next_multiple_of(4), 0);
+                }
                 let extra = extra.as_ref().and_then(|path| file(path, image.subject));
                 archive.extend(extra.unwrap_or_default());
                 Some(archive)

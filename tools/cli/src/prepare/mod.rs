@@ -8,6 +8,7 @@ mod disks;
 mod folders;
 mod gates;
 mod images;
+mod itself;
 mod kernels;
 
 pub use addition::Addition;
