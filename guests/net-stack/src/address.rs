@@ -20,9 +20,6 @@ impl Addressing {
     /// Reads `ip=ADDRESS/PREFIX` and `gateway=ADDRESS` from a command line. Without `ip` it is DHCP.
     pub fn parse(command_line: &str) -> Result<Self, String> {
         let value = |key| command_line.split_whitespace().find_map(|word| word.strip_prefix(key));
-        let is_host = |address: &Ipv4Addr| {
-            !(address.is_multicast() || address.is_broadcast() || address.is_unspecified())
-        };
         let gateway = value("gateway=").map(|text| {
             let gateway = text.parse().ok().filter(is_host);
             gateway.ok_or_else(|| {
@@ -56,9 +53,16 @@ impl Addressing {
     }
 }
 
+/// smoltcp panics at any other address, be it its own or a gateway's.
+fn is_host(address: &Ipv4Addr) -> bool {
+    !(address.is_multicast() || address.is_broadcast() || address.is_unspecified())
+}
+
 pub(crate) fn follow_lease(network: &mut Network, dhcp: SocketHandle) {
     let (address, gateway) = match network.sockets.get_mut::<Socket>(dhcp).poll() {
-        Some(Event::Configured(lease)) => (Some(lease.address), lease.router),
+        Some(Event::Configured(lease)) => {
+            (Some(lease.address).filter(|it| is_host(&it.address())), lease.router.filter(is_host))
+        }
         Some(Event::Deconfigured) => (None, None),
         None => return,
     };

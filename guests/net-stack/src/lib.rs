@@ -19,7 +19,9 @@ use cloison_tcp::wire::{MAX_CALLS, MAX_MESSAGE};
 use core::cell::RefCell;
 use core::pin::Pin;
 use core::task::{Context, Waker};
-use smoltcp::iface::{Config, Interface, PollIngressSingleResult, SocketHandle, SocketSet};
+use smoltcp::iface::{
+    Config, Interface, PollIngressSingleResult, PollResult, SocketHandle, SocketSet,
+};
 use smoltcp::phy::Device;
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, Ipv4Cidr};
@@ -114,7 +116,8 @@ impl<'a, T: Transport + 'a> Stack<'a, T> {
         }
 
         let network = &mut *self.network.borrow_mut();
-        network.interface.poll_egress(now, device, &mut network.sockets);
+        let sent = network.interface.poll_egress(now, device, &mut network.sockets);
+        network.progressed |= sent == PollResult::SocketStateChanged;
         let all = self.clients.iter().map(|client| &client.sockets).chain(&self.orphans);
         all.for_each(|sockets| sockets.borrow_mut().sweep(network, now));
         self.orphans.retain(|sockets| !sockets.borrow().is_empty());

@@ -1,6 +1,7 @@
 //! Four-level page tables: the hypervisor's own, EPT, NPT and those of both IOMMUs.
 //!
-//! One CPU at a time changes an address space, while any number walk it. A table's physical address
+//! One CPU at a time changes each part of an address space, while any number walk it. Two parts, such
+//! as a partition's RAM and its BARs, share only tables that exist already. A table's physical address
 //! is its address, because the hypervisor maps its own memory one to one.
 
 use alloc::alloc::{Layout, alloc_zeroed};

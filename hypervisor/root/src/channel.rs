@@ -123,6 +123,7 @@ impl Channel {
             (self.extent()?, partition.slots.0.get(to_usize(slot)).ok_or(Error::Invalid)?);
         let (address, mut slots) = ((WINDOW + offset).0, partition.slots.0.iter());
         if slot.load(SeqCst) == self.id.0
+            && offset < WINDOW_SIZE
             && partition.space.translate(address) == Some((start, Access::Data))
         {
             slot.store(UNUSED, SeqCst);

@@ -126,10 +126,10 @@ impl Machine {
         &self.partitions[usize::from(PartitionId::SUPERVISOR.0)]
     }
 
-    /// Puts `member` in a set of the switchboard, and interrupts the supervisor if it is new there.
+    /// Puts `member` in a set of the switchboard, and interrupts the supervisor, on the first CPU, if
+    /// it is new there.
     pub fn notify_supervisor(&self, set: &Set, member: u16) {
-        // A partition's events have flags of their own, which make them rare.
-        if set.insert(member) || core::ptr::eq(set, &self.switchboard.events) {
+        if set.insert(member) {
             self.apic.send(self.cpus[0].apic_id, Message::Fixed(EVENT_VECTOR));
         }
     }

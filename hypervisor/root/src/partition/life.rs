@@ -93,11 +93,8 @@ impl Partition {
 
     /// `Busy` until all of them have.
     pub fn is_synchronized(&self, machine: &Machine) -> Result<(), Error> {
-        if self.cpus(machine).any(|cpu| cpu.has_yet_to_take(Requests::SYNCHRONIZE)) {
-            Err(Error::Busy)
-        } else {
-            Ok(())
-        }
+        let lags = self.cpus(machine).any(|cpu| cpu.has_yet_to_take(Requests::SYNCHRONIZE));
+        if lags { Err(Error::Busy) } else { Ok(()) }
     }
 
     /// One of its CPUs has left the guest for good.

@@ -113,7 +113,7 @@ impl Partition {
         tlb: &mut impl Tlb,
     ) -> Result<(), Error> {
         let Holdings { memory, base_memory, mirror, leaving, .. } = &mut *self.holdings.lock();
-        if start < base_address(*base_memory).max(HIGH_RAM)
+        if !(base_address(*base_memory).max(HIGH_RAM)..PCI_WINDOW_64).contains(&start)
             || !(start.0 | size).is_multiple_of(BLOCK_SIZE)
             || size > MAX_MAP_SIZE
         {

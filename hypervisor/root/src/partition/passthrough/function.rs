@@ -127,7 +127,9 @@ impl Function {
 
     /// Turns off the interrupts that lead to `cpu`, which its partition no longer owns.
     pub fn avoid(&mut self, machine: &Machine, partition: &Partition, cpu: ApicId) {
-        let context = Context { machine, partition, pci: self.pci };
+        // The reset turns its interrupts off, and it must not be touched until that has ended.
+        let context =
+            (!self.is_resetting()).then_some(Context { machine, partition, pci: self.pci });
         self.msi.avoid(context, cpu);
         self.msix.avoid(context, cpu);
     }

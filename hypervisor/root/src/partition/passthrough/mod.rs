@@ -147,8 +147,9 @@ impl Partition {
             keep(claim);
         }
         wires.retain(|wire| assignments.iter().any(|assignment| assignment.pin == Some(wire.pin)));
-        assignments.shrink_to_fit();
-        wires.shrink_to_fit();
+        if assignments.is_empty() {
+            (*assignments, *wires) = Default::default();
+        }
         had - assignments.len()
     }
 

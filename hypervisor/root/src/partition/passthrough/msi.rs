@@ -95,10 +95,12 @@ impl Msi {
         self.route = route;
     }
 
-    /// Has its message checked again if that leads to `cpu`.
-    pub fn avoid(&mut self, context: Context, cpu: ApicId) {
-        let route = self.route.as_ref().filter(|route| route.cpu == cpu);
-        if let Some((_, (offset, _))) = route.zip(context.pci.function.capabilities.msi) {
+    /// Closes its route if that leads to `cpu`. With a `context`, the device is told first.
+    pub fn avoid(&mut self, context: Option<Context>, cpu: ApicId) {
+        if let Some(_closing) = self.route.take_if(|route| route.cpu == cpu)
+            && let Some(context) = context
+            && let Some((offset, _)) = context.pci.function.capabilities.msi
+        {
             self.write(context, 0, WordWrite { offset, value: 0, mask: 0 });
         }
     }
@@ -123,14 +125,16 @@ impl Msix {
         Ok(Self(entries))
     }
 
-    /// Has each message that leads to `cpu` checked again, by writing its control word as it is.
-    pub fn avoid(&mut self, context: Context, cpu: ApicId) {
-        let table = context.pci.function.msix.as_ref().map_or(0, |table| table.offset);
+    /// The same as [`Msi::avoid`]. An entry is checked again when its control word is written as it is.
+    pub fn avoid(&mut self, context: Option<Context>, cpu: ApicId) {
         for index in 0..self.0.len() {
-            let Entry { words: [.., control], route } = &self.0[index];
-            if route.as_ref().is_some_and(|route| route.cpu == cpu) {
-                let write = Operation { size: 4, written: Some((*control).into()) };
-                self.access(context, table + index as u64 * ENTRY_SIZE + 12, write);
+            let Entry { words: [.., control], route } = &mut self.0[index];
+            let write = Operation { size: 4, written: Some((*control).into()) };
+            if let Some(_closing) = route.take_if(|route| route.cpu == cpu)
+                && let Some(context) = context
+                && let Some(table) = &context.pci.function.msix
+            {
+                self.access(context, table.offset + index as u64 * ENTRY_SIZE + 12, write);
             }
         }
     }
