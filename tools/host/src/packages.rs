@@ -31,7 +31,7 @@ pub fn qemu_10(cache: &Cache) -> Result<PathBuf> {
     const LAUNCHER: &str = "qemu-system-x86_64";
     let entry = cache.entry("qemu-10", |root| {
         cache.announce("Downloading QEMU 10 from Debian");
-        Apt::open(cache)?.unpack_with_dependencies("qemu-system-x86", Suite::Backports, root)?;
+        Apt::open(cache)?.unpack_with_dependencies(&["qemu-system-x86"], Suite::Backports, root)?;
         let launcher = root.join(LAUNCHER);
         fs::write(&launcher, include_str!("packages/qemu.sh"))
             .and_then(|()| fs::set_permissions(&launcher, Permissions::from_mode(0o755)))
@@ -44,7 +44,17 @@ pub fn qemu_10(cache: &Cache) -> Result<PathBuf> {
 pub fn iperf3(cache: &Cache) -> Result<PathBuf> {
     cache.entry("iperf3", |root| {
         cache.announce("Downloading iperf3 from Debian");
-        Apt::open(cache)?.unpack_with_dependencies("iperf3", Suite::Release, root)
+        Apt::open(cache)?.unpack_with_dependencies(&["iperf3"], Suite::Release, root)
+    })
+}
+
+/// The files of a small Debian 12: its essential packages and systemd. No package has been
+/// configured, and the files belong to the user.
+pub fn debian_base(cache: &Cache) -> Result<PathBuf> {
+    const PACKAGES: &[&str] = &["?essential", "usr-is-merged", "systemd-sysv", "e2fsprogs"];
+    cache.entry("debian-12", |root| {
+        cache.announce("Downloading Debian's base system");
+        Apt::open(cache)?.unpack_with_dependencies(PACKAGES, Suite::Release, root)
     })
 }
 

@@ -26,6 +26,10 @@ const GRUB: Need = Need {
     purpose: "tests booting from GRUB, on BIOS and UEFI; no boot loader is changed",
 };
 const IASL: Need = Need { packages: &["acpica-tools"], purpose: "checks the guests' ACPI tables" };
+const DISKS: Need = Need {
+    packages: &["e2fsprogs", "fdisk", "mtools"],
+    purpose: "makes and checks disk images; no real disk is touched",
+};
 const LANGUAGES: Need = Need {
     packages: &["gcc", "libc6-dev", "python3", "python3-venv"],
     purpose: "checks the C library and the Python module",
@@ -33,9 +37,10 @@ const LANGUAGES: Need = Need {
 
 /// All that the tests need.
 pub fn everything(agreed: bool) -> Result<Builder> {
-    install(&[QEMU, BOCHS, GRUB, IASL, LANGUAGES], agreed)?;
+    install(&[QEMU, BOCHS, GRUB, IASL, DISKS, LANGUAGES], agreed)?;
     let builder = compiler()?;
     let cache = guests(Kernel::ALL)?;
+    packages::debian_base(&cache)?;
     packages::python_linters(&cache)?;
     packages::iperf3(&cache)?;
     let qemu = packages::qemu_10(&cache)?;

@@ -72,25 +72,28 @@ impl Apt {
 
     /// Unpacks one package into `root`.
     pub(super) fn unpack(&self, package: &str, suite: Suite, root: &Path) -> Result<()> {
-        self.fetch(&["download"], package, suite, root)
+        self.fetch(&["download"], &[package], suite, root)
     }
 
-    /// Unpacks into `root` a package and all that it needs on an empty machine.
+    /// Unpacks into `root` some packages and all that they need on an empty machine.
     pub(super) fn unpack_with_dependencies(
         &self,
-        package: &str,
+        packages: &[&str],
         suite: Suite,
         root: &Path,
     ) -> Result<()> {
-        self.fetch(&["install", "--download-only", "--yes"], package, suite, root)
+        self.fetch(&["install", "--download-only", "--yes"], packages, suite, root)
     }
 
-    fn fetch(&self, verb: &[&str], package: &str, suite: Suite, root: &Path) -> Result<()> {
+    fn fetch(&self, verb: &[&str], packages: &[&str], suite: Suite, root: &Path) -> Result<()> {
         let archives = self.state.join("archives");
         fresh_folder(&archives)?;
         let mut apt = self.command("apt-get");
-        apt.current_dir(&archives).args(verb).args(["--target-release", suite.name(), package]);
-        tool::run(&mut apt, &format!("download {package}"))?;
+        apt.current_dir(&archives)
+            .args(verb)
+            .args(["--target-release", suite.name()])
+            .args(packages);
+        tool::run(&mut apt, &format!("download {}", packages.join(", ")))?;
         for file in fs::read_dir(&archives).cannot_at("read", &archives)? {
             let file = file.cannot_at("read", &archives)?.path();
             if file.extension().is_some_and(|extension| extension == "deb") {
