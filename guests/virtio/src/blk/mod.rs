@@ -12,7 +12,7 @@ mod store;
 mod wire;
 
 pub use ram::Ram;
-pub use slice::{Drive, Job, Lane, SharedDrive, Slice, SliceError};
+pub use slice::{Drive, Job, Lane, SharedDrive, Slice};
 pub use store::{DEPTH, Failed, PIECE, SECTOR, Shape, Store};
 pub use wire::{feature, kind, status};
 
@@ -70,11 +70,6 @@ impl Blk {
         };
         let id = core::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0));
         Self { config, id, shape, store, requests: VecDeque::new(), spare: Vec::new(), stale: 0 }
-    }
-
-    /// Whether it needs a poll when its store has finished something.
-    pub fn is_waiting(&self) -> bool {
-        self.stale != 0 || !self.requests.is_empty()
     }
 
     /// Moves the oldest request on, if it can.

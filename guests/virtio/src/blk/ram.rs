@@ -9,20 +9,22 @@ use core::ops::{DerefMut, Range};
 /// One disk's way to some bytes.
 pub struct Ram<B> {
     bytes: Rc<RefCell<B>>,
+    size: u64,
     /// What the piece under way reads, which is nothing for a write or a flush.
     piece: Option<Range<usize>>,
 }
 
 impl<B: DerefMut<Target = [u8]>> Ram<B> {
-    /// A store of the whole sectors in `bytes`.
-    pub fn new(bytes: B) -> Self {
-        Self { bytes: Rc::new(RefCell::new(bytes)), piece: None }
+    /// A store of the whole sectors among the first `size` of `bytes`.
+    pub fn new(bytes: B, size: u64) -> Self {
+        let size = size.min(bytes.len() as u64);
+        Self { bytes: Rc::new(RefCell::new(bytes)), size, piece: None }
     }
 
     /// Another disk's way to the same bytes. They are dropped with the last.
     #[must_use]
     pub fn share(&self) -> Self {
-        Self { bytes: self.bytes.clone(), piece: None }
+        Self { bytes: self.bytes.clone(), size: self.size, piece: None }
     }
 }
 
@@ -32,8 +34,11 @@ fn range(offset: u64, size: u32) -> Range<usize> {
 
 impl<B: DerefMut<Target = [u8]>> Store for Ram<B> {
     fn shape(&self) -> Shape {
-        let sectors = self.bytes.borrow().len() as u64 / u64::from(SECTOR);
-        Shape { size: sectors * u64::from(SECTOR), block_size: SECTOR, read_only: false }
+        Shape {
+            size: self.size - self.size % u64::from(SECTOR),
+            block_size: SECTOR,
+            read_only: false,
+        }
     }
 
     fn has_room(&self) -> bool {

@@ -1,8 +1,8 @@
 //! Stores that are ranges of one real disk.
 //!
-//! The real disk never sees a guest's memory: bytes pass through lanes, of which each slice has its
-//! own [`DEPTH`]. Lanes get their turns at the disk in order, so a busy slice cannot starve another,
-//! and one whose guest has stopped holds nothing that others need.
+//! The real disk never sees a guest's memory: bytes pass through lanes, of which a slice holds at
+//! most [`DEPTH`]. Lanes are made as they are needed and get their turns at the disk in order, so a
+//! busy slice cannot starve another, and one whose guest has stopped holds nothing that others need.
 
 use super::{DEPTH, Failed, Shape, Store};
 use crate::Fault;
@@ -35,15 +35,6 @@ pub trait Drive {
     fn start(&mut self, lane: Lane, job: Job) -> bool;
     /// A job that has ended, in any order.
     fn finish(&mut self) -> Option<(Lane, Result<(), Failed>)>;
-}
-
-/// Why there is no such slice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SliceError {
-    /// It is not whole blocks of a disk of this shape.
-    Outside(Shape),
-    /// There is no memory for its lanes.
-    NoMemory,
 }
 
 struct State {
@@ -81,19 +72,12 @@ impl SharedDrive {
         self.0.borrow().drive.shape()
     }
 
-    /// A store of the `size` bytes at `offset`. The caller keeps writable ones from overlapping.
-    pub fn slice(&self, offset: u64, size: u64) -> Result<Slice, SliceError> {
-        let whole = self.shape();
-        if !whole.holds(offset, size) {
-            return Err(SliceError::Outside(whole));
-        }
-        let state = &mut *self.0.borrow_mut();
-        while state.free.len() < DEPTH {
-            state.free.push(state.drive.add_lane().ok_or(SliceError::NoMemory)?);
-        }
-        let idle = state.free.split_off(state.free.len() - DEPTH);
+    /// A store of the `size` bytes at `offset`, if those are whole blocks of the disk. The caller keeps
+    /// writable ones from overlapping.
+    pub fn slice(&self, offset: u64, size: u64) -> Option<Slice> {
+        let whole = Some(self.shape()).filter(|whole| whole.holds(offset, size))?;
         let shape = Shape { size, ..whole };
-        Ok(Slice { state: self.0.clone(), offset, shape, idle, busy: VecDeque::new() })
+        Some(Slice { state: self.0.clone(), offset, shape, busy: VecDeque::new() })
     }
 
     /// Collects what the disk has done, and gives it more. True if its slices' devices need a poll.
@@ -119,12 +103,17 @@ pub struct Slice {
     state: Rc<RefCell<State>>,
     offset: u64,
     shape: Shape,
-    idle: Vec<Lane>,
     /// Oldest first.
     busy: VecDeque<(Lane, Job)>,
 }
 
 impl Slice {
+    /// Another disk's way to the same bytes.
+    #[must_use]
+    pub fn share(&self) -> Self {
+        Self { state: self.state.clone(), busy: VecDeque::new(), ..*self }
+    }
+
     /// Where some of its bytes are on the disk. The device has checked them, but all that keeps
     /// slices apart is here, so this does too.
     fn locate(&self, offset: u64, size: u32) -> u64 {
@@ -133,14 +122,14 @@ impl Slice {
     }
 
     fn next_lane(&self) -> Lane {
-        *self.idle.last().expect("a piece was started without room")
+        *self.state.borrow().free.last().expect("a piece was started without room")
     }
 
     fn start(&mut self, job: Job) {
         let lane = self.next_lane();
-        self.idle.pop();
         self.busy.push_back((lane, job));
         let mut state = self.state.borrow_mut();
+        state.free.pop();
         state.backlog.push_back((lane, job));
         state.submit();
     }
@@ -152,7 +141,13 @@ impl Store for Slice {
     }
 
     fn has_room(&self) -> bool {
-        !self.idle.is_empty()
+        let state = &mut *self.state.borrow_mut();
+        if self.busy.len() == DEPTH {
+            return false;
+        } else if state.free.is_empty() {
+            state.free.extend(state.drive.add_lane());
+        }
+        !state.free.is_empty()
     }
 
     fn read(&mut self, offset: u64, size: u32) {
@@ -165,7 +160,8 @@ impl Store for Slice {
         size: u32,
         fill: &mut dyn FnMut(&mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        fill(&mut self.state.borrow_mut().drive.bytes(self.next_lane())[..size as usize])?;
+        let lane = self.next_lane();
+        fill(&mut self.state.borrow_mut().drive.bytes(lane)[..size as usize])?;
         self.start(Job::Write { offset: self.locate(offset, size), size });
         Ok(())
     }
@@ -183,7 +179,7 @@ impl Store for Slice {
             deliver(&state.drive.bytes(lane)[..size as usize]);
         }
         self.busy.pop_front();
-        self.idle.push(lane);
+        state.free.push(lane);
         Some(outcome)
     }
 }
@@ -191,7 +187,6 @@ impl Store for Slice {
 impl Drop for Slice {
     fn drop(&mut self) {
         let state = &mut *self.state.borrow_mut();
-        state.free.append(&mut self.idle);
         for &(lane, _) in &self.busy {
             let waiting = state.backlog.iter().position(|&(other, _)| other == lane);
             let is_back = waiting.and_then(|at| state.backlog.remove(at)).is_some()

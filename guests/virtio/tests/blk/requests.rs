@@ -9,7 +9,7 @@ const SIZE: usize = 1 << 20;
 const SECTORS: u64 = SIZE as u64 / 512;
 
 fn guest(read_only: bool) -> Guest {
-    Guest::new(Ram::new(pattern(SIZE, 0)), read_only, LINUX)
+    Guest::new(Ram::new(pattern(2 * SIZE, 0), SIZE as u64), read_only, LINUX)
 }
 
 fn offered(guest: &mut Guest) -> u64 {
@@ -92,7 +92,7 @@ fn memory_that_is_unplugged_under_a_request_stops_the_device() {
 
 #[test]
 fn a_revived_disk_does_again_what_it_had_not_answered() {
-    let bytes = Ram::new(vec![0; SIZE]);
+    let bytes = Ram::new(vec![0; SIZE], u64::MAX);
     let mut guest = Guest::new(bytes.share(), false, LINUX);
     let sent = [(0, 512), (1, 3 * PIECE as usize), (1000, 512)]
         .map(|(sector, size)| guest.send(kind::WRITE, sector, &pattern(size, 1)));

@@ -2,7 +2,7 @@
 
 use crate::*;
 use cloison_virtio::blk::status::{IO_ERROR, OK};
-use cloison_virtio::blk::{DEPTH, Drive, Failed, Job, Lane, PIECE, Shape, SharedDrive, SliceError};
+use cloison_virtio::blk::{DEPTH, Drive, Failed, Job, Lane, PIECE, Shape, SharedDrive};
 use std::{cell::RefCell, rc::Rc};
 
 const HALF: usize = 1 << 20;
@@ -128,8 +128,7 @@ fn a_slice_and_its_requests_are_whole_blocks_of_the_disk() {
     let rig = Rig::new(6, 4096);
     for (offset, size) in [(512, 4096), (0, 512), (4096, 2 * HALF as u64), (u64::MAX - 4095, 4096)]
     {
-        let error = rig.drive.slice(offset, size).err();
-        assert_eq!(error, Some(SliceError::Outside(rig.drive.shape())));
+        assert!(rig.drive.slice(offset, size).is_none());
     }
     let mut guest = rig.guest(1, LINUX);
     assert_eq!(guest.function.read(guest.driver.config + 20, 4), 4096);
@@ -197,7 +196,6 @@ fn after_a_reset_old_pieces_touch_no_buffer_and_end_before_new_ones_start() {
     rig.drain(&mut [&mut guest]);
     assert_eq!([old[0], old[1], new].map(|it| guest.status(it)), [UNANSWERED, UNANSWERED, OK]);
     assert_eq!((guest.driver.bytes(old[1].data)[0], rig.hardware.borrow().cache[0]), (7, 2));
-    assert!(!guest.function.device.is_waiting());
 }
 
 #[test]
@@ -213,5 +211,5 @@ fn a_dropped_slice_gives_back_its_lanes_and_its_writes_end_before_the_next_users
         rig.drain(&mut [&mut new]);
         assert_eq!(rig.hardware.borrow().cache[0], round);
     }
-    assert_eq!(rig.hardware.borrow().lanes, DEPTH + 2);
+    assert_eq!(rig.hardware.borrow().lanes, 3);
 }
