@@ -1,4 +1,4 @@
-//! Registers in memory. The hypervisor emulates only MOV, MOVZX and MOVSX, and the compiler may fold
+//! Registers in memory. The hypervisor emulates only a few instructions, and the compiler may fold
 //! a volatile access into another instruction, so these are written in assembly.
 
 use cloison_abi::GuestPhys;

@@ -1,6 +1,7 @@
 //! Decodes the instructions with which guests reach emulated registers.
 //!
 //! MOV, MOVZX, MOVSX and MOVSXD work at every width and in every encoding, and OUTS works on ports.
+//! [`logic`](crate::logic) has the others.
 
 use crate::truncate;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
@@ -39,7 +40,7 @@ impl Part {
         Self { index, size, shift: 0 }
     }
 
-    fn of(register: Register) -> Option<Self> {
+    pub(crate) fn of(register: Register) -> Option<Self> {
         let from = |first: Register| register as usize - first as usize;
         let part = match register {
             _ if (Register::AL..=Register::BL).contains(&register) => {
@@ -131,8 +132,19 @@ pub enum Bitness {
     Bits64 = 64,
 }
 
-fn instruction(bytes: &[u8], bitness: Bitness) -> Option<Instruction> {
+pub(crate) fn instruction(bytes: &[u8], bitness: Bitness) -> Option<Instruction> {
     Some(Decoder::try_new(bitness as u32, bytes, DecoderOptions::NONE).ok()?.decode())
+}
+
+pub(crate) fn memory_size(instruction: &Instruction) -> Option<u8> {
+    use iced_x86::MemorySize::*;
+    Some(match instruction.memory_size() {
+        UInt8 | Int8 => 1,
+        UInt16 | Int16 => 2,
+        UInt32 | Int32 => 4,
+        UInt64 | Int64 => 8,
+        _ => return None,
+    })
 }
 
 /// Builds the decoder's tables, so that no exit has to allocate.
@@ -157,14 +169,7 @@ pub fn memory_move(bytes: &[u8], bitness: Bitness, registers: &Registers) -> Opt
         (Mnemonic::Mov, OpKind::Memory, _) => Transfer::Store(instruction.try_immediate(1).ok()?),
         _ => return None,
     };
-    use iced_x86::MemorySize::*;
-    let size = match instruction.memory_size() {
-        UInt8 | Int8 => 1,
-        UInt16 | Int16 => 2,
-        UInt32 | Int32 => 4,
-        UInt64 | Int64 => 8,
-        _ => return None,
-    };
+    let size = memory_size(&instruction)?;
     let transfer = if let Transfer::Store(value) = transfer {
         Transfer::Store(truncate(value, size))
     } else {

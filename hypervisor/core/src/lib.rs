@@ -9,6 +9,7 @@ pub mod clock;
 pub mod decode;
 pub mod io_apic;
 pub mod iommu_tables;
+pub mod logic;
 pub mod memory_map;
 pub mod paging;
 pub mod pci;

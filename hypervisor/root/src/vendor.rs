@@ -210,6 +210,7 @@ pub trait Vendor: Switching + Tlb {
 
     fn rip(&self) -> u64;
     fn rflags(&self) -> u64;
+    fn set_rflags(&mut self, rflags: u64);
     fn ring(&self) -> u8;
     fn cr4(&self) -> u64;
     fn mode(&self) -> Mode;

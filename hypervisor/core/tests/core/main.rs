@@ -3,6 +3,7 @@
 mod decode;
 mod devices;
 mod iommu;
+mod logic;
 mod memory;
 
 use proptest::test_runner::{Config, RngSeed};

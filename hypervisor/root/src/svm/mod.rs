@@ -173,6 +173,10 @@ impl Vendor for Svm {
         self.vmcb.rflags
     }
 
+    fn set_rflags(&mut self, rflags: u64) {
+        self.vmcb.rflags = rflags;
+    }
+
     fn ring(&self) -> u8 {
         self.vmcb.cpl
     }

@@ -7,6 +7,7 @@ use crate::vendor::{Direction, MemoryFault, PortAccess, Vendor};
 use cloison_abi::status::{Refusal, StopReason};
 use cloison_guard::port::{self, Verdict};
 use cloison_hypervisor_core::decode::{self, Part, Transfer, reg};
+use cloison_hypervisor_core::logic::Logic;
 use core::ops::ControlFlow::{self, Continue};
 
 const DIRECTION_FLAG: u64 = 1 << 10;
@@ -101,12 +102,13 @@ impl<V: Vendor> Vcpu<V> {
         };
         // Another CPU can have changed the instruction since. That confuses only the guest itself.
         let mode = self.vendor.mode();
-        let Some(access) = decode::memory_move(
-            self.fetch(&mode, &mut [0; MAX_INSTRUCTION]),
-            mode.bitness,
-            &self.registers,
-        ) else {
-            return self.stop(StopReason::Undecodable, address.0, 0);
+        let mut buffer = [0; MAX_INSTRUCTION];
+        let bytes = self.fetch(&mode, &mut buffer);
+        let Some(access) = decode::memory_move(bytes, mode.bitness, &self.registers) else {
+            return match Logic::decode(bytes, mode.bitness) {
+                Some(logic) => self.logic(register, &logic),
+                None => self.stop(StopReason::Undecodable, address.0, 0),
+            };
         };
         let written = if let Transfer::Store(value) = access.transfer { Some(value) } else { None };
         let value = self.partition.access(
@@ -117,6 +119,16 @@ impl<V: Vendor> Vcpu<V> {
         );
         access.complete(&mut self.registers, value);
         self.vendor.advance(access.length);
+        Continue(())
+    }
+
+    fn logic(&mut self, register: Register, logic: &Logic) -> Flow {
+        let rflags = logic.execute(&mut self.registers, self.vendor.rflags(), |written| {
+            let operation = Operation { size: logic.size, written };
+            self.partition.access(self.machine, self.cpu, register, operation)
+        });
+        self.vendor.set_rflags(rflags);
+        self.vendor.advance(logic.length);
         Continue(())
     }
 }

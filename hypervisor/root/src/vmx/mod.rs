@@ -100,6 +100,10 @@ impl Vendor for Vmx {
         read(guest::RFLAGS)
     }
 
+    fn set_rflags(&mut self, rflags: u64) {
+        write(guest::RFLAGS, rflags);
+    }
+
     #[inline(always)]
     fn ring(&self) -> u8 {
         (read(guest::SS_ACCESS_RIGHTS) >> 5 & 3) as u8
