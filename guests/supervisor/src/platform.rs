@@ -8,6 +8,7 @@ use cloison_abi::gate::Definition;
 use cloison_abi::hypercall::Error;
 use cloison_abi::status::{CpuStatus, MachineStatus, MemoryStatus, PartitionStatus};
 use cloison_abi::{ChannelId, CpuId, DeviceId, GateId, GuestPhys, HostPhys, Name, PartitionId};
+use cloison_virtio::blk::Drive;
 use cloison_virtio::net::Uplink;
 use core::sync::atomic::AtomicU64;
 
@@ -19,6 +20,11 @@ pub trait Hypervisor: Elastic {
     /// Starts the NIC in a slot of the supervisor's bus. Its interrupts wake the supervisor.
     fn open_nic(&mut self, _slot: u8) -> Result<Box<dyn Uplink>, String> {
         Err("this machine has no driver for a NIC.".into())
+    }
+
+    /// Starts a driver for the disk in a slot of the supervisor's bus, or says why not.
+    fn open_disk(&mut self, _slot: u8) -> Result<Box<dyn Drive>, String> {
+        Err("this supervisor has no driver for disks.".into())
     }
 
     /// `DescribeMachine`.

@@ -5,12 +5,14 @@ mod disk;
 mod hal;
 mod nic;
 mod queue;
+mod queued_disk;
 mod transport;
 
 use crate::{dma, pci};
 pub use disk::{AwakeDisk, Disk, SECTOR_SIZE};
 pub use nic::{MAX_FRAME, Nic, Receiver, Transmitter};
 pub use queue::{Queue, Used};
+pub use queued_disk::{Ended, Operation, QueuedDisk};
 pub use transport::Transport;
 pub use virtio_drivers::transport::DeviceType;
 use virtio_drivers::transport::pci::{VIRTIO_VENDOR_ID, VirtioPciError};

@@ -11,6 +11,7 @@ const BUNDLE: &str = "cloison.bundle";
 pub fn bundle(file: &Path, folder: &Path) -> Result<()> {
     let prepared = Prepared::from_file(file)?;
     refuse_host_folders(&prepared.system)?;
+    prepared.disk_files.refuse("a bundle", "with `device`, which is a slice of a real disk")?;
     fs::create_dir_all(folder).cannot(format_args!("make {}", folder.display()))?;
     for (name, bytes) in [(HYPERVISOR, embedded::HYPERVISOR), (BUNDLE, &prepared.bundle)] {
         let path = folder.join(name);

@@ -3,7 +3,7 @@
 //! Only what they need is read and sent, as a link may be slow. Whether they fit is for the
 //! supervisor to say.
 
-use super::{disks, gates, images, kernels};
+use super::{DiskFiles, disks, gates, images, kernels};
 use crate::failure::{Failure, Result};
 use crate::text::list;
 use cloison_bundle::{digest, system_to_json};
@@ -23,15 +23,19 @@ pub struct Addition {
 impl Addition {
     /// The partition with this `name`, or else all that the file has.
     pub fn from_file(path: &Path, name: Option<&str>, beside: &Beside) -> Result<Self> {
-        Self::new(Config::load_beside(path, beside)?, name)
+        Self::new(Config::load_beside(path, beside)?, name, beside)
     }
 
     /// For a config of our own.
     pub fn from_text(text: &str, name: Option<&str>, beside: &Beside) -> Result<Self> {
-        Self::new(Config::parse_beside("built-in config".as_ref(), text.as_bytes(), beside)?, name)
+        Self::new(
+            Config::parse_beside("built-in config".as_ref(), text.as_bytes(), beside)?,
+            name,
+            beside,
+        )
     }
 
-    fn new(mut config: Config, name: Option<&str>) -> Result<Self> {
+    fn new(mut config: Config, name: Option<&str>, beside: &Beside) -> Result<Self> {
         let (_, used) = select(&config.system, name)?;
         let mut errors = Vec::new();
         let mut images = images::read(&config.images, |id| used.contains(&id), &mut errors)?;
@@ -48,11 +52,12 @@ impl Addition {
                 errors.push(Error::new(image.subject, cause, "Boot the machine with it instead"));
             }
         }
+        let (mut system, used) = select(&config.system, name)?;
+        DiskFiles::find(&config, &mut system, &beside.devices, &mut errors);
         if !errors.is_empty() {
             return Err(config.explain(errors).into());
         }
 
-        let (system, used) = select(&config.system, name)?;
         let images: Vec<_> =
             used.iter().map(|id| images[id.0].take().unwrap_or_default()).collect();
         let create = Create {

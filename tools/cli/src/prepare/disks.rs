@@ -4,6 +4,9 @@ use cloison_config::Config;
 use cloison_plan::services::{Backing, Key, SECTOR, Section};
 use cloison_plan::{Error, Size, Subject};
 
+/// How an image in that format starts.
+pub const QCOW2: &[u8; 4] = b"QFI\xfb";
+
 /// Gives each such disk that has no size its image's, or adds to `errors`. `images` has `None` for
 /// a file that was not read.
 pub fn measure(config: &mut Config, images: &[Option<Vec<u8>>], errors: &mut Vec<Error>) {
@@ -14,7 +17,7 @@ pub fn measure(config: &mut Config, images: &[Option<Vec<u8>>], errors: &mut Vec
         let mut refuse = |key, cause: String, fix: &str| {
             errors.push(Error::new(Subject::Service(Section::Disk, index, key), cause, fix));
         };
-        if bytes.starts_with(b"QFI\xfb") {
+        if bytes.starts_with(QCOW2) {
             let cause = format!("The image of disk {name} is in the qcow2 format, and must be raw");
             refuse(Key::Source, cause, "Convert it with `qemu-img convert -O raw`");
         } else if needed == 0 && *size == 0 {

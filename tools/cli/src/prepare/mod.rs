@@ -4,6 +4,7 @@
 //! supervisor runs, and all of it at once.
 
 mod addition;
+mod disk_files;
 mod disks;
 mod folders;
 mod gates;
@@ -21,6 +22,7 @@ use cloison_config::Config;
 use cloison_host::{Iommu, Launch, Platform};
 use cloison_plan::{ImageId, Plan, System, VirtualMachine};
 use cloison_share::Shares;
+use disk_files::DiskFiles;
 use std::path::{Path, PathBuf};
 
 /// A system that fits its machine.
@@ -33,6 +35,8 @@ pub struct Prepared {
     /// Each gate's image, likewise.
     pub gate_images: Vec<String>,
     pub bundle: Vec<u8>,
+    /// The files of the host that are its disks.
+    pub disk_files: DiskFiles,
     /// The one that QEMU is to emulate.
     pub iommu: Option<Iommu>,
     /// The folders of the host that it is served.
@@ -64,7 +68,8 @@ impl Prepared {
         gates::scan(&mut config, &images, &mut errors);
         disks::measure(&mut config, &images, &mut errors);
         let shares = folders::open(&config, &mut errors);
-        let Config { system, machine: asked, .. } = &config;
+        let (system, disk_files) = DiskFiles::attach(&mut config, &mut errors);
+        let (system, asked) = (&system, &config.machine);
         let is_linux = kernels::check(system, |_| true, &images, &mut errors);
 
         let iommu = Iommu::among(&asked.qemu_args)?.or(match asked.iommu {
@@ -105,6 +110,7 @@ impl Prepared {
             machine,
             smallest,
             bundle,
+            disk_files,
             iommu,
             shares,
             has_linux: is_linux.contains(&true),
@@ -134,6 +140,7 @@ impl Prepared {
     /// the folder, and keeps the time itself, so as to say what was unfinished.
     pub fn launch(&self, platform: Platform) -> Result<Launch<'_>> {
         let VirtualMachine { cpus, memory } = self.size_on(platform)?;
+        self.disk_files.require(platform)?;
         if let (Platform::Bochs, Some(refusal)) = (platform, &self.without_iommu) {
             output::note("Bochs has no IOMMU. QEMU has one: use `--on qemu`.");
             return Err(refusal.clone());

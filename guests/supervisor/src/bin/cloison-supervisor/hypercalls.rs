@@ -3,8 +3,7 @@
 //! RAM is identity-mapped, so a pointer is the guest-physical address that a call wants.
 
 use crate::annex;
-use alloc::{boxed::Box, string::String};
-use alloc::{vec, vec::Vec};
+use alloc::{boxed::Box, string::String, vec, vec::Vec};
 use cloison_abi::channel::{Directory, Entry, WINDOW};
 use cloison_abi::device::{DeviceRequest, DeviceStatus};
 use cloison_abi::hypercall::{Call, Error};
@@ -16,6 +15,7 @@ use cloison_guest::call_ring::CallRing;
 use cloison_guest::channel::{self, Channel, End};
 use cloison_guest::hypercall::call;
 use cloison_supervisor::{Annex, Broken, Hypervisor, Ring};
+use cloison_virtio::blk::Drive;
 use cloison_virtio::net::Uplink;
 use core::{iter, ptr, slice, sync::atomic::AtomicU64};
 use zerocopy::{FromBytes, IntoBytes};
@@ -55,6 +55,10 @@ impl Hypervisor for Hypercalls {
 
     fn open_nic(&mut self, slot: u8) -> Result<Box<dyn Uplink>, String> {
         crate::nic::open(slot)
+    }
+
+    fn open_disk(&mut self, slot: u8) -> Result<Box<dyn Drive>, String> {
+        crate::disk::open(slot)
     }
 
     fn machine(&mut self) -> Result<MachineStatus, Error> {

@@ -5,6 +5,7 @@
 extern crate alloc;
 
 mod annex;
+mod disk;
 mod elastic;
 mod hypercalls;
 mod link;
