@@ -40,7 +40,7 @@ struct Rings {
 }
 
 const EMPTY: Rings = Rings { descriptors: [[0; 2]; _], available: [0; _], used: [0; _] };
-/// One disk at a time uses them. The others are never notified again.
+/// One disk at a time uses them.
 static mut RINGS: Rings = EMPTY;
 
 pub struct Disk {
@@ -63,6 +63,14 @@ fn set<T>(register: usize, value: T) {
 
 fn address<T: ?Sized>(pointer: *const T) -> u64 {
     pointer.expose_provenance() as u64
+}
+
+/// rust-hypervisor-firmware leaves this out, so with it the first disk must be the one that boots: the
+/// supervisor looks at a running disk's rings whether or not it was that disk which was notified.
+impl Drop for Disk {
+    fn drop(&mut self) {
+        set(self.common + STATUS, 0u8);
+    }
 }
 
 impl Disk {

@@ -22,7 +22,9 @@ fn kernel() -> Vec<u8> {
     };
     let mut image = vec![0; ENTRY_64];
     image[0x1f1] = 1;
-    image[0x201..0x206].copy_from_slice(b"\x6aHdrS");
+    // Protocol 2.15, relocatable, with a command line of up to 255 bytes.
+    image[0x1fe..0x208].copy_from_slice(b"\x55\xaa\xeb\x6aHdrS\x0f\x02");
+    (image[0x234], image[0x238]) = (1, 255);
     image.extend([0x66, 0xba, 0xf8, 0x03]); // mov dx, 0x3f8
     image.extend([0x228, 0x218].map(print).concat());
     let off = cloison_abi::machine::port::POWER_OFF_VALUE;
@@ -69,5 +71,7 @@ fn boots_the_first_disk_that_has_an_entry(platform: Platform) {
         outcome.exits(0).shows("a", line);
     }
     let console = outcome.console("a");
-    assert!([before, today()].iter().any(|date| console.contains(date)), "{outcome}");
+    // Bochs always starts on one day.
+    let dates = if platform.is_bochs() { vec!["2025-01-01".into()] } else { vec![before, today()] };
+    assert!(dates.iter().any(|date| console.contains(date)), "{outcome}");
 }
