@@ -9,6 +9,7 @@ fn main() {
         Program::bare_metal("cloison-opener"),
         Program::bare_metal("cloison-rogue"),
         Program::bare_metal("cloison-talker"),
+        Program::bare_metal("cloison-vandal"),
         Program::bare_metal("cloison-gate-rogues").binary("cloison-rogue-caller"),
         Program::bare_metal("cloison-gate-rogues").binary("cloison-rogue-callee"),
     ]);
