@@ -1,6 +1,7 @@
 //! What all services have in common: a hostile guest stops only its own device, and services follow
 //! their partitions and the supervisor through restarts.
 
+mod driven;
 mod hostile;
 mod lifetime;
 mod linux;
@@ -9,7 +10,7 @@ mod scene;
 use cloison_system_tests::Platform;
 
 fn all_on(platform: Platform) {
-    let machine = scene::start(platform);
+    let machine = scene::start(scene::CONFIG, platform);
     hostile::bad_descriptors_stop_one_device(&machine);
     hostile::a_flood_leaves_the_neighbour_its_share(&machine);
     hostile::memory_that_has_been_taken_is_out_of_range(&machine);

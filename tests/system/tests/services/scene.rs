@@ -43,8 +43,8 @@ between = ["vandal", "neighbour"]
 size = "4M"
 "#;
 
-pub fn start(platform: Platform) -> Machine {
-    let scratch = Scratch::new(CONFIG).file("own.img", "pristine");
+pub fn start(config: &str, platform: Platform) -> Machine {
+    let scratch = Scratch::new(config).file("own.img", "pristine");
     let machine =
         scratch.file("vandal.elf", include_bytes!(env!("CLOISON_VANDAL_ELF"))).start(platform);
     for name in ["vandal", "neighbour"] {
