@@ -99,6 +99,17 @@ fn each_sees_what_the_other_does(folder: &Folder) {
     assert_eq!(folder.run("old", "sort -u log | wc -l; rm log"), "80\n");
 }
 
+fn are_mounted_again_after_a_crash_of_the_supervisor(folders: [&Folder; 2]) {
+    folders.iter().for_each(|folder| _ = folder.run("old", "echo kept > file"));
+    folders[0].machine.cloison(&["restart", "supervisor"]).exits(0);
+    for folder @ Folder { machine, name } in folders {
+        machine.exec("old", &format!("cat /mnt/{name}/file")).exits(1).reports("not connected");
+        let again = format!("umount /mnt/{name} && mount -t virtiofs {name} /mnt/{name}");
+        machine.exec("old", &again).exits(0);
+        assert_eq!(folder.run("old", "cat file"), "kept\n");
+    }
+}
+
 #[test]
 fn two_kernels_share_folders_in_memory_and_on_the_host() {
     let machine = scratch(CONFIG).start(Platform::Qemu10);
@@ -111,11 +122,12 @@ fn two_kernels_share_folders_in_memory_and_on_the_host() {
     host::is_all_that_a_guest_reaches(&live, &fixed);
     host::is_not_added_to_a_running_machine(&machine);
     memory::gets_back_what_a_partition_held(&shared);
+    are_mounted_again_after_a_crash_of_the_supervisor([&shared, &live]);
 }
 
 #[test]
 #[ignore = "slow"]
-fn files_outlive_the_supervisor() {
+fn files_outlive_the_supervisor_and_a_restart_of_their_partition() {
     let machine = scratch(CONFIG).start(Platform::Qemu7);
     let [shared, live] = ["shared", "host"].map(|name| Folder { machine: &machine, name });
     shared.run("new", "echo kept > file");

@@ -6,8 +6,8 @@ use crate::{Annex, Next};
 use alloc::{rc::Rc, string::String, vec::Vec};
 use cloison_fuse::{Node, Session, Terms, Volume};
 use cloison_plan::services::{Folder, Service};
-use cloison_virtio::Port;
 use cloison_virtio::fs::{Fs, Lane};
+use cloison_virtio::{Port, Revival};
 use core::{cell::RefCell, time::Duration};
 
 /// These two keep a guest within the heap that is planned for a function.
@@ -64,6 +64,7 @@ impl Local {
 
 impl Backend for Local {
     type Device = Fs<Mount>;
+    const REVIVAL: Revival = super::REVIVAL;
 
     fn device(&mut self, _: &Service) -> Fs<Mount> {
         Fs::new(&self.name, Mount { session: Session::new(self.terms), store: self.store.clone() })

@@ -8,8 +8,8 @@ use alloc::{string::String, vec::Vec};
 use cloison_fuse::{Errno, Terms, refuse, wire::InHeader};
 use cloison_plan::services::{Folder, Service};
 use cloison_protocol::{FolderTicket, MAX_FOLDER_PAGES};
-use cloison_virtio::Port;
 use cloison_virtio::fs::{Fs, Lane};
+use cloison_virtio::{Port, Revival};
 use core::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 const MAX_MESSAGE: usize = Terms::max_message(MAX_FOLDER_PAGES);
@@ -73,6 +73,7 @@ impl Relayed {
 
 impl Backend for Relayed {
     type Device = Fs<Mount>;
+    const REVIVAL: Revival = super::REVIVAL;
 
     fn device(&mut self, _: &Service) -> Fs<Mount> {
         let (number, post) = (self.post.new_mount(self.restarts), self.post.clone());
