@@ -1,10 +1,10 @@
-//! The promised exits of bulk TCP. Without an x2APIC, each interrupt adds one.
+//! `cloison bench net`.
 
 use cloison_system_tests::{Platform, Scratch};
 
 #[test]
 #[ignore = "slow"]
-fn each_side_exits_at_most_once_for_64_kib() {
+fn the_benchmark_reports_both_paths_and_the_exits_of_each_side() {
     let report =
         Scratch::new("").spawn(Platform::Qemu10, &["bench", "net", "--json"]).finish().json();
     let row = |name: &str| {

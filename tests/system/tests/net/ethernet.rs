@@ -21,6 +21,20 @@ pub fn pings_and_data_arrive(machine: &Machine) {
     assert_eq!(arrived, sh(machine, "a", "md5sum < /tmp/data"));
 }
 
+/// Without an x2APIC, each interrupt would add one.
+pub fn each_side_exits_at_most_once_for_64_kib(machine: &Machine) {
+    serve(machine, "b", 5001, "cloison-agent tcp sink 5001");
+    let exits = || ["a", "b"].map(|it| machine.stats(it)["exits"]["total"].as_u64().unwrap());
+    let (before, mut chunks) = (exits(), 0);
+    while chunks < 2000 {
+        let printed = sh(machine, "a", "cloison-agent tcp time 10.0.1.2:5001 2000");
+        chunks += printed.split(['=', ' ']).nth(1).unwrap().parse::<u64>().unwrap() >> 16;
+    }
+    for (after, before) in exits().into_iter().zip(before) {
+        assert!(after - before <= chunks, "{} exits for {chunks} times 64 KiB", after - before);
+    }
+}
+
 /// Linux counts each frame that its device is given, whoever it is for. Broadcasts are small.
 pub fn a_third_sees_no_unicast(machine: &Machine) {
     sh(machine, "c", "ip link set eth0 promisc on");

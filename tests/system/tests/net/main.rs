@@ -54,6 +54,18 @@ memory = "160M"
 kernel = "builtin:linux"
 "#;
 
+/// Linux ignores a device's request for a reset, so its drivers are bound again.
+const RELOAD: &str = "
+    for driver in virtio_net vmw_vsock_virtio_transport; do
+        cd /sys/bus/virtio/drivers/$driver
+        devices=$(echo virtio*)
+        for device in $devices; do echo $device > unbind; done
+        for device in $devices; do echo $device > bind; done
+    done
+    set +e
+    read -r line < /proc/cmdline
+    . /etc/cloison/services";
+
 /// Runs a script that must succeed, and returns what it prints.
 #[track_caller]
 fn sh(machine: &Machine, partition: &str, script: &str) -> String {
@@ -79,6 +91,9 @@ fn converse(platform: Platform) {
     }
     ethernet::pings_and_data_arrive(machine);
     iperf::runs(machine);
+    if platform == Platform::Qemu10 {
+        ethernet::each_side_exits_at_most_once_for_64_kib(machine);
+    }
     ethernet::a_third_sees_no_unicast(machine);
     ethernet::a_third_cannot_pose_as_another(machine);
     uplink::the_host_gets_its_bytes_back(machine, port);
@@ -86,6 +101,14 @@ fn converse(platform: Platform) {
     vsock::others_are_refused(machine);
     vsock::a_restart_ends_connections(machine);
     ethernet::pings_and_data_arrive(machine);
+
+    machine.cloison(&["restart", "supervisor", "--timeout", "280s"]).exits(0);
+    for partition in ["a", "b", "c"] {
+        sh(machine, partition, RELOAD);
+    }
+    ethernet::pings_and_data_arrive(machine);
+    uplink::the_host_gets_its_bytes_back(machine, port);
+    vsock::data_arrives_both_ways(machine);
 }
 
 #[test]

@@ -40,3 +40,22 @@ impl Pace {
         self.bytes < STREAM
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn moved(bytes: u64) -> Polled {
+        Polled { bytes, ..Polled::default() }
+    }
+
+    #[test]
+    fn only_a_stream_is_polled_and_only_while_it_flows() {
+        let (mut pace, now) = (Pace::default(), Duration::from_secs(1));
+        assert!((0..1000).all(|_| pace.after(moved(1500), now) == Next::Idle));
+        assert!(pace.after(moved(STREAM - LARGE), now) == Next::Idle && pace.listens());
+        assert!(pace.after(moved(LARGE), now) == Next::At(now + INTERVAL) && !pace.listens());
+        assert!(pace.after(moved(60), now + GAP) == Next::At(now + GAP + INTERVAL));
+        assert!(pace.after(moved(60), now + GAP + INTERVAL) == Next::Idle && pace.listens());
+    }
+}

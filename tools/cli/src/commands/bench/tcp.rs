@@ -1,6 +1,7 @@
 //! The rows of `bench net` for bulk TCP in stock Linux: between two partitions, and within one.
 //!
-//! Both run the same two programs with the same buffers, and each end has one CPU to itself.
+//! All run the same two programs with the same buffers, and each end has one CPU to itself. That
+//! makes loopback pay for IPIs, so a last row has both its ends on one CPU.
 
 use super::{Measured, Report, TIME_LIMIT, boot, exec::exec};
 use crate::failure::{Failure, Result};
@@ -27,11 +28,18 @@ const PARTITIONS: [&str; 2] = ["sender", "receiver"];
 /// The sender's second CPU has the sink for loopback, and no part in sending to the other partition.
 const SET_UP: &str = "
     for irq in /proc/irq/*/smp_affinity; do echo 1 > $irq; done 2> /dev/null
-    setsid taskset -c $(($(nproc) - 1)) cloison-agent tcp sink 5001 < /dev/null > /dev/null 2>&1 &
-    until netstat -ltn | grep -q :5001; do usleep 50000; done";
+    sink() {
+        setsid taskset -c $1 cloison-agent tcp sink $2 < /dev/null > /dev/null 2>&1 &
+        until netstat -ltn | grep -q :$2; do usleep 50000; done
+    }
+    sink $(($(nproc) - 1)) 5001
+    sink 0 5002";
 /// Each row, and the address of its sink.
-const PATHS: [(&str, &str); 2] =
-    [("tcp.between", "10.0.1.2:5001"), ("tcp.loopback", "127.0.0.1:5001")];
+const PATHS: [(&str, &str); 3] = [
+    ("tcp.between", "10.0.1.2:5001"),
+    ("tcp.loopback", "127.0.0.1:5001"),
+    ("tcp.loopback_one_cpu", "127.0.0.1:5002"),
+];
 /// The paths take turns, so that both see the same host.
 const ROUNDS: usize = 5;
 const ROUND_MS: &str = "1000";
@@ -56,9 +64,9 @@ pub fn measure(platform: Platform, report: &mut Report) -> Result<Measured<()>> 
         Ok(())
     };
     let ending = boot(platform, CONFIG, TIME_LIMIT, job)?;
-    if let Ok([between, loopback]) = measured.try_recv() {
-        let sides = between.exits.map(|exits| exits as f64 / between.chunks as f64);
-        for ((row, _), tally) in PATHS.into_iter().zip([between, loopback]) {
+    if let Ok(tallies) = measured.try_recv() {
+        let sides = tallies[0].exits.map(|exits| exits as f64 / tallies[0].chunks as f64);
+        for ((row, _), tally) in PATHS.into_iter().zip(tallies) {
             report.add_rate(row, "MB/s", tally.rates, tally.exits.iter().sum(), tally.chunks);
         }
         report.compare(PATHS[0].0, PATHS[1].0, sides);
@@ -66,14 +74,14 @@ pub fn measure(platform: Platform, report: &mut Report) -> Result<Measured<()>> 
     Ok(ending.map(drop))
 }
 
-fn take_turns(mut machine: Client) -> Result<[Tally; 2]> {
+fn take_turns(mut machine: Client) -> Result<[Tally; 3]> {
     for partition in PARTITIONS {
         exec(&mut machine, partition, &["sh", "-c", SET_UP])?;
     }
     for (_, sink) in PATHS {
         send(&mut machine, sink, WARM_UP_MS)?;
     }
-    let mut tallies = [Tally::default(), Tally::default()];
+    let mut tallies = PATHS.map(|_| Tally::default());
     for _ in 0..ROUNDS {
         for (tally, (_, sink)) in tallies.iter_mut().zip(PATHS) {
             let before = exits(&mut machine)?;
