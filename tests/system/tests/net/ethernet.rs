@@ -26,8 +26,8 @@ pub fn each_side_exits_at_most_once_for_64_kib(machine: &Machine) {
     serve(machine, "b", 5001, "cloison-agent tcp sink 5001");
     let exits = || ["a", "b"].map(|it| machine.stats(it)["exits"]["total"].as_u64().unwrap());
     let (before, mut chunks) = (exits(), 0);
-    while chunks < 2000 {
-        let printed = sh(machine, "a", "cloison-agent tcp time 10.0.1.2:5001 2000");
+    while chunks < 1000 {
+        let printed = sh(machine, "a", "cloison-agent tcp time 10.0.1.2:5001 4000");
         chunks += printed.split(['=', ' ']).nth(1).unwrap().parse::<u64>().unwrap() >> 16;
     }
     for (after, before) in exits().into_iter().zip(before) {

@@ -91,9 +91,6 @@ fn converse(platform: Platform) {
     }
     ethernet::pings_and_data_arrive(machine);
     iperf::runs(machine);
-    if platform == Platform::Qemu10 {
-        ethernet::each_side_exits_at_most_once_for_64_kib(machine);
-    }
     ethernet::a_third_sees_no_unicast(machine);
     ethernet::a_third_cannot_pose_as_another(machine);
     uplink::the_host_gets_its_bytes_back(machine, port);
@@ -109,6 +106,9 @@ fn converse(platform: Platform) {
     ethernet::pings_and_data_arrive(machine);
     uplink::the_host_gets_its_bytes_back(machine, port);
     vsock::data_arrives_both_ways(machine);
+    if platform == Platform::Qemu10 {
+        ethernet::each_side_exits_at_most_once_for_64_kib(machine);
+    }
 }
 
 #[test]

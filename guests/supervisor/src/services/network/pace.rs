@@ -12,7 +12,8 @@ use core::time::Duration;
 const STREAM: u64 = 256 << 10;
 /// A poll that moves less does not keep a stream going.
 const LARGE: u64 = 16 << 10;
-const GAP: Duration = Duration::from_millis(4);
+/// Longer than a guest, or the host of a virtual machine, leaves a busy sender unscheduled.
+const GAP: Duration = Duration::from_millis(100);
 /// The time between looks.
 const INTERVAL: Duration = Duration::from_micros(200);
 
