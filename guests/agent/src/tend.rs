@@ -3,6 +3,9 @@
 //!
 //! It keeps no state, so it carries on after a restart of itself or of the supervisor.
 
+mod grace;
+mod manners;
+
 use crate::board::{Bell, Board};
 use crate::{cpus, drivers, usage};
 use anyhow::{Context, Result};
@@ -11,7 +14,6 @@ use rustix::io::Errno;
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
-use rustix::thread::CpuSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -26,13 +28,12 @@ const KERNEL_EVENTS: u32 = 1;
 const EVENT_SIZE: usize = 4096;
 const CPU_ADDED: &[u8] = b"add@/devices/system/cpu/cpu";
 const MOMENT: Duration = Duration::from_micros(100);
-const HIGHEST_PRIORITY: i32 = -20;
 
 /// Returns only with an error.
 pub fn tend() -> Result<()> {
     let (board, bell, cpus) = (Arc::new(Board::open()?), Bell::open()?, cpus::of_machine()?);
     let events = listen().context("cannot listen for the kernel's device events")?;
-    stay_prompt_and_out_of_the_way();
+    manners::stay_prompt_and_out_of_the_way();
     // Linux may keep this thread waiting for a CPU for longer than the watchdog allows.
     let shared = Arc::clone(&board);
     thread::Builder::new().spawn(move || report(&shared))?;
@@ -42,25 +43,17 @@ pub fn tend() -> Result<()> {
     let mut buffer = [0; EVENT_SIZE];
     loop {
         for (&number, cpu) in &cpus {
-            if confirm(notices, replies, number, || cpu.set_online(true)) {
+            let start = || grace::expedite_repeats(|| cpu.set_online(true));
+            if confirm(notices, replies, number, start) {
                 bell.ring();
             }
         }
         let event = next_event(&events, &mut buffer).context("cannot read a device event")?;
         if event.starts_with(CPU_ADDED) {
-            await_end_of_scan(notices, replies);
+            manners::without_preempting(|| await_end_of_scan(notices, replies));
         }
         drivers::load_for(event);
     }
-}
-
-/// Takes the boot CPU, which never leaves, so that the others can run undisturbed. A failure costs
-/// only that.
-fn stay_prompt_and_out_of_the_way() {
-    let mut boot_cpu = CpuSet::new();
-    boot_cpu.set(0);
-    _ = rustix::thread::sched_setaffinity(None, &boot_cpu);
-    _ = rustix::process::setpriority_process(None, HIGHEST_PRIORITY);
 }
 
 fn listen() -> rustix::io::Result<OwnedFd> {
@@ -80,7 +73,8 @@ fn next_event<'a>(events: &OwnedFd, buffer: &'a mut [u8]) -> rustix::io::Result<
 }
 
 /// Linux announces a CPU while it holds its hot-plug lock, and a write to `online` that meets the
-/// lock sleeps for several ticks. The AML answers `Found` just before the lock is released.
+/// lock sleeps for several ticks. The AML answers `Found` just before the lock is released, so
+/// the scan must not be preempted from then on.
 fn await_end_of_scan(notices: &Notices, replies: &Replies) {
     let Some(Subject::Cpu(number)) = Subject::from_bits(notices.subject.load(SeqCst)) else {
         return;
