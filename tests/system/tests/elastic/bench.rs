@@ -51,5 +51,7 @@ fn resizing_on_vmx_keeps_within_its_instruction_counts() {
 #[ignore = "slow"]
 fn rust_and_linux_are_measured_on_svm() {
     let results = bench(Platform::Qemu10, &["", "linux."], &[]);
-    assert!(figure(&results, "linux.cpu.offline", "p50") > 0);
+    for name in ["linux.cpu.online", "linux.cpu.offline"] {
+        assert!(figure(&results, name, "p50") > 0);
+    }
 }

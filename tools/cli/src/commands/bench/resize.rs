@@ -68,12 +68,12 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Frees the CPU that is to move about, and waits for the guests to be up.
+    /// Frees the CPU that is to move about. Linux is created anew, so that its one boot is measured.
     pub fn prepare(client: Client, platform: Platform, with_linux: bool) -> Result<Self> {
         let mut trial = Self { client, platform, series: Vec::new() };
         trial.destroy("echo")?;
         if with_linux {
-            trial.exec(&["true"])?;
+            trial.destroy("linux")?;
         }
         Ok(trial)
     }
@@ -112,7 +112,15 @@ impl Trial {
     }
 
     pub fn linux(&mut self) -> Result<()> {
-        let (rounds, boots) = if self.platform == Platform::Bochs { (3, 1) } else { (ROUNDS, 2) };
+        // The guest's part is its boot, until its agent has run a command.
+        let linux = Addition::from_text(LINUX, None, &self.client.beside()?)?;
+        let cost = self.create(&linux)?;
+        let started = self.client.usage()?.now_ns;
+        self.exec(&["true"])?;
+        let guest = cost.guest + self.client.usage()?.now_ns.saturating_sub(started);
+        self.named("linux.partition.create").costs.push(Cost { guest, ..cost });
+
+        let rounds = if self.platform == Platform::Bochs { 3 } else { ROUNDS };
         for _ in 0..rounds {
             thread::sleep(LINUX_REST);
             self.resize("linux.cpu.add", cpus("linux", Amount::More(1), None))?;
@@ -127,22 +135,12 @@ impl Trial {
                 self.named(&format!("linux.cpu.{step}")).costs.push(cost);
             }
         }
-        for _ in 0..rounds.div_ceil(2) {
+        for _ in 0..rounds.div_ceil(4) {
             self.resize("linux.memory.add", memory("linux", Amount::More(LINUX_MEMORY_STEP)))?;
             self.resize("linux.memory.remove", memory("linux", Amount::Less(LINUX_MEMORY_STEP)))?;
         }
-        self.destroy("linux")?;
-        let linux = Addition::from_text(LINUX, None, &self.client.beside()?)?;
-        for _ in 0..boots {
-            // The guest's part is its boot, until its agent has run a command.
-            let cost = self.create(&linux)?;
-            let started = self.client.usage()?.now_ns;
-            self.exec(&["true"])?;
-            let guest = cost.guest + self.client.usage()?.now_ns.saturating_sub(started);
-            self.named("linux.partition.create").costs.push(Cost { guest, ..cost });
-            let cost = self.destroy("linux")?;
-            self.named("linux.partition.destroy").costs.push(cost);
-        }
+        let cost = self.destroy("linux")?;
+        self.named("linux.partition.destroy").costs.push(cost);
         Ok(())
     }
 
