@@ -38,7 +38,7 @@ fn devices_follow_their_services() {
 
     machine.cloison(&["restart", "supervisor"]).exits(0);
     assert_eq!(are_driven(&machine), [true, true]);
-    machine.expect("neighbour", "start", "network vsock folder");
+    scene::revive(&machine, "neighbour");
     machine.expect("neighbour", "work 2", ALL);
 
     machine.cloison(&["destroy", "neighbour"]).exits(0);

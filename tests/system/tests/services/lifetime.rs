@@ -1,6 +1,6 @@
 //! Partitions and the supervisor come and go.
 
-use crate::scene::{ALL, CONFIG, faults, reaches};
+use crate::scene::{ALL, CONFIG, faults, reaches, revive};
 use cloison_system_tests::{Machine, Scratch};
 use serde_json::Value;
 use std::fs;
@@ -23,9 +23,7 @@ pub fn the_supervisor_restarts(machine: &Machine) {
     let (free, services) = (free_memory(machine), machine.ps("vandal")["services"].clone());
     machine.cloison(&["restart", "supervisor"]).exits(0);
     for name in ["vandal", "neighbour"] {
-        // A disk goes on by itself.
-        machine.expect(name, "stopped", "network vsock folder");
-        machine.expect(name, "start", "network vsock folder");
+        revive(machine, name);
     }
     assert!(faults(machine, "neighbour").iter().any(|it| it.contains("the supervisor restarted")));
     machine.expect("vandal", "read", "kept");

@@ -68,3 +68,12 @@ pub fn faults(machine: &Machine, partition: &str) -> Vec<String> {
         |line: &&str| line.contains(partition) && line.contains("until its driver resets");
     events.lines().filter(is_fault).map(String::from).collect()
 }
+
+/// Has a guest take up its devices after a restart of the supervisor.
+#[track_caller]
+pub fn revive(machine: &Machine, partition: &str) {
+    machine.expect(partition, "stopped", "network vsock");
+    // The folder runs on, and must be mounted again. This guest does that only after a reset.
+    machine.expect(partition, "loop folder", "network vsock folder");
+    machine.expect(partition, "start", "network vsock folder");
+}
