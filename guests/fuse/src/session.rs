@@ -130,6 +130,7 @@ impl<S: Store> Call<'_, S> {
             READ => self.read(),
             READDIR => self.list(),
             FSYNC | FSYNCDIR => self.sync(),
+            SYNCFS if !self.terms.read_only => self.store.sync_all(),
             RELEASE | RELEASEDIR => self.holdings.close(self.store, self.arguments.get()?),
             STATFS => self.store.usage().map(|usage| put(self.reply, &usage)),
             SETATTR => self.changing()?.change(),

@@ -242,6 +242,10 @@ pub trait Store {
     ) -> Result<()>;
     /// Makes a file as durable as it can be.
     fn sync(&mut self, file: &Self::File) -> Result<()>;
+    /// The same for every file.
+    fn sync_all(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// How much room there is.
     fn usage(&mut self) -> Result<Statfs>;
 }

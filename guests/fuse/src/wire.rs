@@ -38,6 +38,7 @@ pub mod opcode {
     pub const DESTROY: u32 = 38;
     pub const BATCH_FORGET: u32 = 42;
     pub const RENAME2: u32 = 45;
+    pub const SYNCFS: u32 = 50;
 }
 
 /// The features that are asked for.
@@ -78,6 +79,8 @@ pub const O_WRONLY: u32 = 1;
 pub const O_RDWR: u32 = 2;
 pub const O_EXCL: u32 = 0o200;
 pub const O_APPEND: u32 = 0o2000;
+/// `O_SYNC` includes this bit.
+pub const O_DSYNC: u32 = 0o10000;
 
 macro_rules! messages {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(

@@ -136,7 +136,9 @@ impl<'a, H: Hypervisor, L: Link> Supervisor<'a, H, L> {
             // With a full outbox, the link's interrupt brings the next turn.
             if is_up && outbox.has_room_for_output() {
                 next = next.min(roster.relay(hypervisor, now, outbox));
-                next = next.min(roster.services.relay_folders(outbox));
+                if outbox.has_session {
+                    next = next.min(roster.services.relay_folders(outbox));
+                }
             }
         }
         next = next.min(Next::at(self.scan_at)).min(Next::now_if(outbox.flush(&mut self.link)));

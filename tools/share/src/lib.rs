@@ -52,6 +52,13 @@ impl Shares {
         Ok(())
     }
 
+    /// Makes each mount's share of this process's descriptors small enough for so many mounts.
+    pub fn divide_among(&mut self, mounts: usize) {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most = usize::try_from(limit).unwrap_or(usize::MAX) / (2 * mounts + 2);
+        self.folders.values_mut().for_each(|(_, terms)| terms.max_open = terms.max_open.min(most));
+    }
+
     /// Whether a folder of this name is on offer.
     pub fn has(&self, name: &str) -> bool {
         self.folders.contains_key(name)

@@ -253,6 +253,11 @@ impl Store for HostStore {
         attempt(|| file.sync_all())
     }
 
+    fn sync_all(&mut self) -> Result<()> {
+        let root = self.open(Node::ROOT, Access::List)?;
+        attempt(|| Ok(rustix::fs::syncfs(&root)?))
+    }
+
     fn usage(&mut self) -> Result<Statfs> {
         let it = attempt(|| Ok(sys::fstatvfs(self.nodes.get(Node::ROOT)?.fd())?))?;
         let size = it.f_frsize.try_into().or(Err(Errno::IO))?;

@@ -105,6 +105,10 @@ impl<S: Store> Call<'_, S> {
         let appends = flags & wire::O_APPEND != 0 && transfer_flags & wire::WRITE_CACHE == 0;
         let position = if appends { Position::End } else { Position::At(offset) };
         let count = self.store.write(file, position, bytes)?;
+        // With direct I/O, Linux sends no FSYNC for such a write.
+        if flags & wire::O_DSYNC != 0 {
+            self.store.sync(file)?;
+        }
         put(self.reply, &[u32::try_from(count).or(Err(Errno::IO))?, 0]);
         Ok(())
     }

@@ -43,6 +43,18 @@ impl Services {
                 if hub.is_some_and(|hub| hub.origin != origin(new, images)) {
                     found.push(format!("The machine's {new} has another image. {ALIKE}"));
                 }
+                if let Service::Folder(folder) = new
+                    && folder.path.is_some()
+                    && !booted.services.folders.iter().any(|it| {
+                        (&it.name, &it.path, it.read_only)
+                            == (&folder.name, &folder.path, folder.read_only)
+                    })
+                {
+                    found.push(format!(
+                        "The machine was not started with {new} at this `path` and with this \
+                         `read_only`. Describe it as the config of `cloison run` does."
+                    ));
+                }
                 if let Service::Disk(Disk { backing: Backing::File { path }, .. }) = new {
                     found.push(format!(
                         "Cannot make {new} from {path}: only `cloison run` can give the machine a \

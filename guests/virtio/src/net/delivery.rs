@@ -59,6 +59,8 @@ impl Turn<'_> {
         }
         let segmenter = frame.segmenter.as_mut().ok_or(Stop::Malformed)?;
         loop {
+            // Each segment walks the sender's buffers from the start.
+            self.budget.spend(body.pieces() / 32);
             let size = segmenter.next_size();
             if self.render(&mut to, size, |bytes| segmenter.next(body.clone(), bytes))?
                 != Some(false)

@@ -56,6 +56,9 @@ pub(super) enum Body<'a> {
 }
 
 impl Body<'_> {
+    pub fn pieces(&self) -> u32 {
+        if let Self::Guest(reader) = self { reader.pieces() } else { 1 }
+    }
     pub fn skip(&mut self, size: u32) -> Result<(), Fault> {
         match self {
             Self::Guest(reader) => reader.skip(size),

@@ -25,6 +25,8 @@ pub struct Switch {
     /// The last frame from the uplink, and its progress while it is not yet delivered.
     arrived: Vec<u8>,
     arriving: Option<Frame>,
+    /// Who sends first. It moves on, as the first gets a receiver's scarce buffers.
+    first: usize,
 }
 
 #[derive(Default)]
@@ -52,7 +54,8 @@ impl Switch {
         let mut polled = Polled::default();
         let count = ports.len();
         let mut all = Receivers { ports, nic, uplink: &mut self.uplink, room: &mut self.room };
-        for sender in 0..=count {
+        self.first = (self.first + 1) % (count + 1);
+        for sender in (self.first..=count).chain(0..self.first) {
             let mut turn = Turn { budget: BUDGET, now, scratch: &mut self.scratch };
             let stop = if sender < count {
                 all.serve_guest(sender, &mut turn, &mut polled)

@@ -62,6 +62,11 @@ impl<'a> Reader<'a> {
         Self(Cursor { memory, segments, offset: 0, left })
     }
 
+    /// How many separate pieces of RAM are left.
+    pub fn pieces(&self) -> u32 {
+        u32::try_from(self.0.segments.len()).unwrap_or(u32::MAX)
+    }
+
     /// The bytes that have yet to be read.
     pub fn left(&self) -> u32 {
         self.0.left

@@ -6,6 +6,9 @@ use crate::{Budget, Chain, CopyFault, Fault, Gathered, GuestMemory, Port, copy};
 use alloc::{boxed::Box, collections::VecDeque};
 use core::time::Duration;
 
+/// The most data in one receive buffer, as a copy that has begun is finished.
+const MAX_PIECE: u32 = 64 << 10;
+
 /// The packets from one guest to another, oldest first.
 pub(super) type Lane = VecDeque<Packet>;
 
@@ -52,8 +55,8 @@ impl Packet {
                 break;
             }
             let left = self.header.size - self.done;
-            let mut piece =
-                Header { size: left.min(room.writable() - Header::SIZE), ..self.header };
+            let size = left.min(room.writable() - Header::SIZE).min(MAX_PIECE);
+            let mut piece = Header { size, ..self.header };
             if piece.op == op::DATA && piece.size < left {
                 // These flags mark the ends of a message and of a record.
                 piece.flags = 0;

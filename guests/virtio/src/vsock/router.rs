@@ -32,6 +32,8 @@ pub struct Router {
     /// The receive buffer that is being filled.
     room: Chain,
     spare: Option<Box<Chain>>,
+    /// Who sends first. It moves on, as the first gets a receiver's scarce buffers.
+    first: usize,
 }
 
 #[derive(Default)]
@@ -61,7 +63,8 @@ impl Router {
     pub fn poll(&mut self, ports: &mut [Port<Vsock>], now: Duration) -> Polled {
         self.take_attendance(ports);
         let mut polled = Polled::default();
-        for from in 0..ports.len() {
+        self.first = (self.first + 1) % ports.len().max(1);
+        for from in (self.first..ports.len()).chain(0..self.first) {
             let mut turn = Turn { ports, from, budget: BUDGET, now, polled: &mut polled };
             self.serve(&mut turn);
             polled.again |= turn.budget.is_spent();
@@ -97,7 +100,12 @@ impl Router {
         let sender = cid(&turn.ports[turn.from]);
         let Some(member) = self.members.get_mut(&sender) else { return };
         let mut lanes = take(&mut member.lanes);
-        lanes.values_mut().for_each(|lane| self.drain(lane, turn));
+        // A receiver decides what its buffers cost, so it must not spend the others' share.
+        for lane in lanes.values_mut() {
+            self.drain(lane, turn);
+            turn.polled.again |= turn.budget.is_spent();
+            turn.budget = BUDGET;
+        }
         lanes.retain(|_, lane| !lane.is_empty());
         let mut waiting: usize = lanes.values().map(Lane::len).sum();
 
@@ -151,6 +159,10 @@ impl Router {
                 self.spare.take()
             };
             return Some(Packet { header, data, done: 0, deadline: turn.now + PATIENCE });
+        }
+        if queue.fault().is_some() {
+            // The chain that was too long has left it with more room than a packet may hold.
+            self.spare = None;
         }
         None
     }

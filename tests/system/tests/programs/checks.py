@@ -6,6 +6,7 @@ import select
 import signal
 import threading
 import time
+from pathlib import Path
 
 import cloison
 from cloison import Channel, Gate, Status
@@ -30,7 +31,7 @@ def a_signal_does_not_fail_a_wait_for_the_interrupts_lock(channel):
     waiter, task = threading.get_ident(), threading.get_native_id()
 
     def interrupt_and_unlock():
-        while not open(f"/proc/self/task/{task}/syscall").read().startswith(f"{FLOCK} "):
+        while not Path(f"/proc/self/task/{task}/syscall").read_text().startswith(f"{FLOCK} "):
             time.sleep(0.01)
         signal.pthread_kill(waiter, signal.SIGUSR1)
         time.sleep(0.1)

@@ -71,7 +71,7 @@ fn relay(session: &Session, client: &mut Connection, request: Request) -> Result
         Request::Hello { .. } => {
             return Err(Failure::operation("Only the machine's owner may open a session."));
         }
-        Request::Create(create, _) => session.check_folders(create)?,
+        Request::Create(create, _) if !session.link.is_inside => session.check_folders(create)?,
         _ => {}
     }
     let mut call = session.call(request)?;

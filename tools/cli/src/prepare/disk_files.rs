@@ -160,7 +160,9 @@ impl DiskFile {
         let file = File::options().read(true).write(!read_only).open(path).map_err(unusable)?;
         let mut magic = [0; 4];
         if file.read_exact_at(&mut magic, 0).is_ok() && magic == *super::disks::QCOW2 {
-            let fix = "Convert it with `qemu-img convert -O raw`";
+            let fix = "If no guest has had it, convert it with `qemu-img convert -O raw`. If it was raw, \
+                       a guest has written that header, and converting could copy any file of the \
+                       host into it: zero its first 4 bytes instead";
             return Err(problem("it is in the qcow2 format, and must be raw", fix));
         } else if size == 0 {
             return Err(problem("it is empty", "Give it a size, as with `truncate -s 1G`"));

@@ -20,6 +20,9 @@ pub fn open(config: &Config, errors: &mut Vec<Error>) -> Shares {
             ));
         }
     }
+    // `create` can add 32 served devices.
+    let hosted = config.system.services.folders.iter().filter(|it| it.path.is_some());
+    shares.divide_among(hosted.map(|it| it.between.len()).sum::<usize>() + 32);
     shares
 }
 
