@@ -48,7 +48,6 @@ fn resizing_on_vmx_keeps_within_its_instruction_counts() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn rust_and_linux_are_measured_on_svm() {
     let results = bench(Platform::Qemu10, &["", "linux."], &[]);
     for name in ["linux.cpu.online", "linux.cpu.offline"] {

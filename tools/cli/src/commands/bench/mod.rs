@@ -52,10 +52,13 @@ pub fn resize(on: On, linux: bool, format: Format) -> Result<ExitCode> {
     let (sender, measured) = mpsc::channel();
     let job = move |session: &Session, name: &MachineName| {
         let mut trial = Trial::prepare(Client::connect(name)?, platform, with_linux)?;
+        if with_linux {
+            trial.linux_alone()?;
+        }
         trial.signal_bystander()?;
         await_bystander(session, |record| console(record).contains("spinning\n"));
         if with_linux {
-            trial.linux()?;
+            trial.linux_beside_bystander()?;
         }
         let linux = mem::take(&mut trial.series);
         trial.rust()?;

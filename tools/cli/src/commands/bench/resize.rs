@@ -111,7 +111,9 @@ impl Trial {
         Ok(())
     }
 
-    pub fn linux(&mut self) -> Result<()> {
+    /// The part that comes before the bystander spins. Linux's CPUs wait for each other by spinning
+    /// too, so on a small host their times would be those of its scheduler.
+    pub fn linux_alone(&mut self) -> Result<()> {
         // The guest's part is its boot, until its agent has run a command.
         let linux = Addition::from_text(LINUX, None, &self.client.beside()?)?;
         let cost = self.create(&linux)?;
@@ -120,8 +122,7 @@ impl Trial {
         let guest = cost.guest + self.client.usage()?.now_ns.saturating_sub(started);
         self.named("linux.partition.create").costs.push(Cost { guest, ..cost });
 
-        let rounds = if self.platform == Platform::Bochs { 3 } else { ROUNDS };
-        for _ in 0..rounds {
+        for _ in 0..self.linux_rounds() {
             thread::sleep(LINUX_REST);
             self.resize("linux.cpu.add", cpus("linux", Amount::More(1), None))?;
             let own = self.exec(&["cloison-agent", "time-cpu", "-c", "1"])?;
@@ -135,13 +136,25 @@ impl Trial {
                 self.named(&format!("linux.cpu.{step}")).costs.push(cost);
             }
         }
-        for _ in 0..rounds.div_ceil(4) {
+        Ok(())
+    }
+
+    /// The rest, and one more round of the CPU for the bystander to watch.
+    pub fn linux_beside_bystander(&mut self) -> Result<()> {
+        for amount in [Amount::More(1), Amount::Less(1)] {
+            self.complete(Request::Resize(cpus("linux", amount, None), TERMS))?;
+        }
+        for _ in 0..self.linux_rounds().div_ceil(4) {
             self.resize("linux.memory.add", memory("linux", Amount::More(LINUX_MEMORY_STEP)))?;
             self.resize("linux.memory.remove", memory("linux", Amount::Less(LINUX_MEMORY_STEP)))?;
         }
         let cost = self.destroy("linux")?;
         self.named("linux.partition.destroy").costs.push(cost);
         Ok(())
+    }
+
+    fn linux_rounds(&self) -> usize {
+        if self.platform == Platform::Bochs { 3 } else { ROUNDS }
     }
 
     fn named(&mut self, name: &str) -> &mut Series {
