@@ -237,6 +237,7 @@ fn a_fault_stops_only_the_device_of_the_guest_that_caused_it() {
     lan.settle();
     lan.guests[0].memory.remove(SPARE);
     lan.guests[1].post(1, 2048);
+    lan.settle();
     lan.send(2, PLAIN, &frame(mac(1), mac(2), 60));
     lan.settle();
     assert!(matches!(lan.guests[0].fault(), Some(Fault::Outside(_))));

@@ -23,6 +23,9 @@ use spin::mutex::TicketMutex;
 const VIRTIO_CONSOLE: u32 = 0x1043_1af4;
 /// The most faults that one call takes from each IOMMU, which is all that one can hold.
 const FAULTS_PER_CALL: usize = 256;
+/// How long a function that has no reset stays cut off between owners. A copy that the last one has
+/// started would otherwise end in the next one's RAM.
+const RUN_OUT_MS: u64 = 500;
 /// What puts a 16550 at rest, by register: 8N1, no interrupts, empty FIFOs, no modem lines, no scratch.
 const UART_AT_REST: [(u16, u8); 6] = [(3, 3), (1, 0), (2, 7), (2, 0), (4, 0), (7, 0)];
 
@@ -49,6 +52,8 @@ struct Record {
     bound_to: Option<PartitionId>,
     faults: Incident,
     cleaning: Option<(Cleaning<DeviceId>, Reset)>,
+    /// When what its last owner has started should have run out, in milliseconds.
+    idle_at: u64,
 }
 
 pub struct Device {
@@ -76,7 +81,9 @@ pub struct Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         self.device.silence();
-        self.device.record.lock().bound_to = None;
+        let mut record = self.device.record.lock();
+        (record.bound_to, record.idle_at) = (None, self.machine.clock.milliseconds() + RUN_OUT_MS);
+        drop(record);
         self.device.rebind(self.machine, self.owner);
         // Its owner could reach the free devices of its group, so claiming and dropping dirties them.
         let Devices { all, ledger, .. } = &self.machine.devices;
@@ -110,6 +117,9 @@ impl Device {
     /// Takes the next step towards being free. It must be dirty, or being cleaned.
     pub fn clean(&self, machine: &'static Machine) -> Result<(), Error> {
         let (mut record, now) = (self.record.lock(), machine.clock.milliseconds());
+        if now < record.idle_at && self.pci().is_some_and(|pci| pci.reset == ResetMethod::None) {
+            return Err(Error::Busy);
+        }
         let begin = || {
             machine
                 .devices
