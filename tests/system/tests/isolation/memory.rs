@@ -12,8 +12,8 @@ on_each_platform!(foreign_memory_is_out_of_reach, what_is_not_ram_is_guarded);
 
 /// Where the hypervisor is linked.
 const HYPERVISOR: u64 = 16 << 20;
-/// The witness's pattern. As the first partition, it has the machine's first free block.
-const WITNESS: u64 = BLOCK_SIZE + 0x4_0000;
+/// The witness's pattern. As the first partition, it has the first block after the supervisor's two.
+const WITNESS: u64 = 3 * BLOCK_SIZE + 0x4_0000;
 
 /// Gives each deed to a rogue of its own, which it must stop at the address, for the reason and
 /// with the words. `owner` has the machine's own memory there.
